@@ -1,0 +1,1 @@
+"""What users call: each operator checks its arguments and chooses the executor."""
