@@ -1,0 +1,126 @@
+"""Plans a kernel made from ATVC's element-wise template."""
+
+import bisect
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from cannops._dtypes import DType
+from cannops.tiling.arguments import (
+    INT32_MAX,
+    UINT32_MAX,
+    TilingError,
+    checked_dtype,
+    checked_int,
+    checked_sequence,
+    wrong_type,
+)
+from cannops.tiling.plan import LaunchPlan, Operand
+from cannops.tiling.soc import Soc, checked_soc
+from cannops.tiling.vendor_structs import TILE_GRANULE, EleWiseParam
+
+FAMILIES = ("Ascend910B", "Ascend910_93", "Ascend310B", "Ascend310P")
+
+# On these families ATVC does not ask the platform.
+FIXED_FIGURES: dict[str | None, Soc] = {"Ascend310B": Soc(1, 262144), "Ascend310P": Soc(8, 262144)}
+
+
+def plan_elewise(
+    count: int,
+    inputs: Sequence[Any],
+    outputs: Sequence[Any],
+    temps: Sequence[Any] = (),
+    *,
+    soc: Soc | str,
+    single_core_base_line: int = 512,
+    ub_size_limit_threshold: float = 0.95,
+    n_buffer_num: int = 2,
+    rsv_live_cnt: int = 0,
+    split_data_shape: Sequence[int] = (1024, 32768, 65536),
+    data_split_factor: Sequence[int] = (4, 4, 8, 6),
+) -> LaunchPlan:
+    """Plans an element-wise kernel over `count` elements.
+
+    `inputs`, `outputs` and `temps` list one dtype per tensor.
+    The keywords after `soc` are ATVC's hyper-parameters, with its defaults.
+
+    >>> plan = cannops.tiling.plan_elewise(10**7, ["float32"] * 2, ["float32"], soc="Ascend910B1")
+    >>> plan.block_dim, plan.tiling.tiled_cnt
+    (48, 7744)
+    """
+    chip = checked_soc(soc, "ATVC's element-wise template", FAMILIES)
+    figures = FIXED_FIGURES.get(chip.family, chip)
+    count = checked_int(count, "count", 0, INT32_MAX)
+    input_dtypes, output_dtypes = _dtypes(inputs, "inputs"), _dtypes(outputs, "outputs")
+    for name, dtypes in ("inputs", input_dtypes), ("outputs", output_dtypes):
+        if not dtypes:
+            raise TilingError(f"{name} must list at least one dtype", name)
+    base_line = checked_int(single_core_base_line, "single_core_base_line", 256, 131072)
+    threshold = _threshold(ub_size_limit_threshold)
+    buffers = checked_int(n_buffer_num, "n_buffer_num", 1, 2)
+    reserved = checked_int(rsv_live_cnt, "rsv_live_cnt", 0, 1)
+    splits = _integers(split_data_shape, "split_data_shape", 3, 0, UINT32_MAX)
+    if not splits[0] < splits[1] < splits[2]:
+        raise TilingError(f"split_data_shape must be strictly increasing; got {splits}", "split_data_shape")
+    factors = _integers(data_split_factor, "data_split_factor", 4, 1, 32)
+
+    queued_bytes = sum(dtype.itemsize for dtype in input_dtypes + output_dtypes)
+    temp_bytes = sum(dtype.itemsize for dtype in _dtypes(temps, "temps"))
+    usable_bytes = int(np.float32(figures.ub_bytes) * threshold)  # rounded to float32, as ATVC does
+    largest_tile = usable_bytes // (queued_bytes * (buffers + reserved) + temp_bytes)
+
+    block_num = min(max(count // base_line, 1), figures.vector_cores)
+    per_core = count // block_num
+    wanted_tile = per_core // factors[bisect.bisect_left(splits, per_core)]
+    tile = max(min(wanted_tile, largest_tile) // TILE_GRANULE, 1) * TILE_GRANULE
+    check_tile_fits(tile, queued_bytes * buffers + temp_bytes, chip, "ub_bytes")
+
+    tiles, tail_elements = divmod(count, tile)
+    tiles_per_core, tail_cores = divmod(tiles, block_num)
+    tiling = EleWiseParam(
+        tail_block_cnt=tail_cores,
+        tail_elem_cnt=tail_elements,
+        num_per_block=tiles_per_core,
+        tiled_cnt=tile,
+        block_num=block_num,
+        total_cnt=count,
+        n_buffer_num=buffers,
+    )
+    return LaunchPlan(
+        op="elewise",
+        soc=chip,
+        tiling=tiling,
+        block_dim=block_num,
+        inputs=tuple(Operand(f"x{i}", (count,), dtype) for i, dtype in enumerate(input_dtypes, 1)),
+        outputs=tuple(Operand(f"y{i}", (count,), dtype) for i, dtype in enumerate(output_dtypes, 1)),
+    )
+
+
+def check_tile_fits(tile: int, bytes_per_element: int, chip: Soc, field: str) -> None:
+    needed = tile * bytes_per_element
+    if needed > chip.ub_bytes:
+        message = f"tiles of {tile} elements need {needed} bytes of UB, and the chip has {chip.ub_bytes}"
+        raise TilingError(message, field)
+
+
+def _dtypes(specs: Any, name: str) -> list[DType]:
+    return [checked_dtype(spec, name) for spec in checked_sequence(specs, name)]
+
+
+def _integers(values: Any, name: str, length: int, low: int, high: int) -> list[int]:
+    items = checked_sequence(values, name)
+    if len(items) != length:
+        raise TilingError(f"{name} must have {length} items; got {len(items)}", name)
+    return [checked_int(item, name, low, high) for item in items]
+
+
+def _threshold(value: Any) -> np.float32:
+    name = "ub_size_limit_threshold"
+    if not isinstance(value, numbers.Real):
+        raise wrong_type(name, "a real number", value)
+    # The first test keeps NaN and huge values away from the conversion.
+    if not (0 < value < 1 and np.float32(0.5) <= np.float32(value) <= np.float32(0.96)):
+        raise TilingError(f"{name} must be from 0.5 to 0.96; got {value}", name)
+    return np.float32(value)

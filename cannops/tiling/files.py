@@ -1,0 +1,112 @@
+"""Small versioned JSON files, read with limits, and files that appear whole or not at all."""
+
+import contextlib
+import json
+import os
+import re
+import reprlib
+import uuid
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, BinaryIO, TypeAlias
+
+from cannops.tiling.arguments import TilingError, checked_int, suggestion, wrong_type
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 1 << 20
+
+
+def check_file_size(size: int, what: str) -> None:
+    if size > MAX_FILE_BYTES:
+        raise TilingError(f"{what} is larger than 1 MiB, which no plan, blob or manifest is")
+
+
+def read_small_file(path: StrPath) -> bytes:
+    with Path(path).open("rb") as file:
+        data = file.read(MAX_FILE_BYTES + 1)
+    check_file_size(len(data), str(path))
+    return data
+
+
+@contextlib.contextmanager
+def naming_file(path: StrPath) -> Iterator[None]:
+    """Puts the file's name in front of a complaint about its contents."""
+    try:
+        yield
+    except TilingError as error:
+        raise type(error)(f"{path}: {error}", error.field) from None
+
+
+@contextlib.contextmanager
+def atomic_writer(path: StrPath) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it has been written to the end."""
+    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced
+        with open(path, "wb") as file:
+            yield file
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".cannops-{uuid.uuid4().hex}")
+    try:
+        with draft.open("xb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        if error.filename == str(draft):
+            error.filename = os.fspath(path)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def dump_document(kind: str, version: int, body: dict[str, Any]) -> str:
+    """JSON with a format and version, indented, but with each list of numbers on one line."""
+    text = json.dumps({"format": kind, "version": version, **body}, indent=2)
+    return re.sub(r"\[\n[-\d,\s]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
+
+
+def load_document(text: str | bytes, kind: str, version: int, keys: Collection[str]) -> dict[str, Any]:
+    """The body of what `dump_document` wrote, which must have exactly `keys`."""
+    if not isinstance(text, str | bytes):
+        raise wrong_type("text", "a string or bytes", text)
+    check_file_size(len(text), "the text")
+    try:
+        text = text.removeprefix("\ufeff") if isinstance(text, str) else text
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise TilingError(f"not a {kind} file: the JSON is nested too deeply") from None
+    except ValueError as error:
+        raise TilingError(f"not a {kind} file: the JSON is cut short or damaged ({error})") from None
+    if not isinstance(document, dict) or document.pop("format", None) != kind:
+        raise TilingError(f'not a {kind} file: it lacks "format": "{kind}"', "format")
+    found = checked_int(document.pop("version", None), "version", 1)
+    if found > version:
+        message = (
+            f"this {kind} file has version {found}, newer than the {version} known here; upgrade cannops"
+        )
+        raise TilingError(message, "version")
+    return checked_object(document, kind, keys)
+
+
+def checked_object(value: Any, name: str, keys: Collection[str]) -> dict[str, Any]:
+    """`value`, if it is a JSON object with exactly `keys`."""
+    if not isinstance(value, dict):
+        raise wrong_type(name, "an object", value)
+    for key in value:
+        if key not in keys:
+            raise TilingError(f"{name} has no field {reprlib.repr(key)}; {suggestion(key, keys)}", key)
+    for key in keys:
+        if key not in value:
+            raise TilingError(f"{name} lacks its field {key!r}", key)
+    return value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"{reprlib.repr(key)} is given twice")
+        members[key] = value
+    return members

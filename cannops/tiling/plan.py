@@ -1,0 +1,175 @@
+"""LaunchPlan: all that a launch needs but the data, and its file format."""
+
+import dataclasses
+import math
+import reprlib
+from typing import Any, NamedTuple
+
+from cannops._dtypes import DType
+from cannops.tiling import files
+from cannops.tiling.arguments import (
+    INT64_MAX,
+    MAX_BLOCK_DIM,
+    UINT32_MAX,
+    TilingError,
+    checked_dtype,
+    checked_int,
+    checked_sequence,
+    checked_shape,
+    suggestion,
+    wrong_type,
+)
+from cannops.tiling.soc import Soc
+from cannops.tiling.structs import Struct
+from cannops.tiling.vendor_structs import EleWiseParam, GcdTilingData, SparseBincountTilingData
+
+FORMAT, VERSION = "cannops-plan", 1
+
+STRUCTS: dict[str, type[Struct]] = {
+    "gcd": GcdTilingData,
+    "sparse_bincount": SparseBincountTilingData,
+    "elewise": EleWiseParam,
+}
+
+# What the runtime's launch call can carry.
+LAUNCH_LIMITS = {
+    "tiling_key": (0, INT64_MAX),
+    "block_dim": (1, MAX_BLOCK_DIM),
+    "workspace_size": (0, INT64_MAX),
+    "local_memory_size": (0, UINT32_MAX),
+    "schedule_mode": (0, 1),
+}
+
+
+class Operand(NamedTuple):
+    """A C-contiguous input or output of a kernel."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "shape": list(self.shape), "dtype": self.dtype.name}
+
+
+def checked_operand(operand: Any, role: str) -> Operand:
+    """An Operand from a (name, shape, dtype) triple, or from the JSON object that `to_dict` makes."""
+    if not isinstance(operand, tuple) or len(operand) != 3:
+        members = files.checked_object(operand, role, Operand._fields)
+        operand = [members[key] for key in Operand._fields]
+        if not isinstance(members["dtype"], str):
+            raise wrong_type("dtype", "a name such as float32", members["dtype"])
+    name, shape, dtype = operand
+    if not isinstance(name, str) or not name.isidentifier():  # names become file names in a test case
+        raise wrong_type(role, "named by identifiers", name)
+    checked = Operand(name, checked_shape(shape, f"{name}.shape"), checked_dtype(dtype, f"{name}.dtype"))
+    if checked.nbytes > INT64_MAX:
+        raise TilingError(f"{name} would take {checked.nbytes} bytes, more than can be addressed", name)
+    return checked
+
+
+def struct_of(op: Any) -> type[Struct]:
+    if not isinstance(op, str) or op not in STRUCTS:
+        raise TilingError(f"unknown op {reprlib.repr(op)}; {suggestion(reprlib.repr(op), STRUCTS)}", "op")
+    return STRUCTS[op]
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LaunchPlan:
+    """A kernel's tiling, launch parameters and operands. `bytes(plan.tiling)` is the raw blob.
+
+    `inputs` and `outputs` are in the kernel's argument order; each has a `name`, `shape` and `dtype`.
+    `dataclasses.replace` makes an edited copy.
+
+    >>> plan = cannops.tiling.plan_gcd((64, 64), (64,), "int32", soc="Ascend910B4")
+    >>> plan.op, plan.block_dim, plan.outputs[0].shape
+    ('gcd', 16, (64, 64))
+    """
+
+    op: str
+    soc: Soc
+    tiling: Any
+    tiling_key: int = 0
+    block_dim: int
+    workspace_size: int = 0
+    local_memory_size: int = 0
+    schedule_mode: int = 0
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.tiling, struct := struct_of(self.op)):
+            raise wrong_type("tiling", f"a {struct.__name__} in a plan for {self.op}", self.tiling)
+        if not isinstance(self.soc, Soc):
+            raise wrong_type("soc", "a Soc", self.soc)
+        checked = vars(self)  # the way round `frozen`
+        for field, (low, high) in LAUNCH_LIMITS.items():
+            checked[field] = checked_int(checked[field], field, low, high)
+        for role in "inputs", "outputs":
+            operands = checked_sequence(checked[role], role)
+            if not operands:
+                raise TilingError(f"{role} is empty; a kernel needs at least one", role)
+            checked[role] = tuple([checked_operand(operand, role) for operand in operands])
+
+    def to_json(self) -> str:
+        """The plan as versioned JSON, with the tiling field by field.
+
+        >>> plan = cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4")
+        >>> '"total_num": 4' in plan.to_json()
+        True
+        """
+        body = {
+            "op": self.op,
+            "soc": dataclasses.asdict(self.soc),
+            "tiling": self.tiling.to_dict(),
+            **{field: getattr(self, field) for field in LAUNCH_LIMITS},
+            "inputs": [operand.to_dict() for operand in self.inputs],
+            "outputs": [operand.to_dict() for operand in self.outputs],
+        }
+        return files.dump_document(FORMAT, VERSION, body)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> "LaunchPlan":
+        """The plan that `to_json` wrote. Edited values are kept as they are, and judged when the plan runs.
+
+        >>> plan = cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4")
+        >>> cannops.tiling.LaunchPlan.from_json(plan.to_json()) == plan
+        True
+        """
+        body = files.load_document(text, FORMAT, VERSION, _field_names(LaunchPlan))
+        struct = struct_of(body["op"])
+        body["soc"] = Soc(**files.checked_object(body["soc"], "soc", _field_names(Soc)))
+        body["tiling"] = struct(**files.checked_object(body["tiling"], "tiling", struct._fields))
+        return cls(**body)
+
+    def save(self, path: files.StrPath) -> None:
+        """Writes the JSON to `path` atomically.
+
+        >>> cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4").save("plan.json")
+        """
+        with files.atomic_writer(path) as file:
+            file.write(self.to_json().encode())
+
+    @classmethod
+    def load(cls, path: files.StrPath) -> "LaunchPlan":
+        """Reads the plan that `save` wrote.
+
+        >>> cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4").save("plan.json")
+        >>> cannops.tiling.LaunchPlan.load("plan.json").tiling.total_num
+        4
+        """
+        text = files.read_small_file(path)
+        with files.naming_file(path):
+            return cls.from_json(text)
+
+
+def _field_names(record: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(record)]

@@ -1,0 +1,36 @@
+"""Sizes the temporary buffer of Ascend C's Sigmoid."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cannops.tiling.arguments import UINT32_MAX, TilingError, checked_dtype, checked_flag, checked_shape
+
+DTYPES = (np.dtype("float16"), np.dtype("float32"))
+REPEAT_BYTES = 256  # what one vector instruction takes at a time
+
+
+class TmpSize(NamedTuple):
+    """Bytes of temporary buffer: `max` lets one pass do the work, and `min` is the least that will do."""
+
+    max: int
+    min: int
+
+
+def sigmoid_tmp_size(shape: Any, dtype: Any, *, reuse_source: bool = False) -> TmpSize:
+    """What `GetSigmoidMaxMinTmpSize` gives for a float16 or float32 tensor, on every chip.
+
+    `reuse_source` is reserved by the vendor and changes nothing.
+
+    >>> cannops.tiling.sigmoid_tmp_size((128,), "float32")
+    TmpSize(max=512, min=256)
+    """
+    extents = checked_shape(shape, "shape")
+    size = math.prod(extents) * checked_dtype(dtype, "dtype", DTYPES).itemsize
+    checked_flag(reuse_source, "reuse_source")
+    if not extents or size == 0:
+        raise TilingError(f"shape must have at least one axis and one element; got {extents}", "shape")
+    if size > UINT32_MAX:
+        raise TilingError(f"shape {extents} takes {size} bytes, and the vendor's sizes have 32 bits", "shape")
+    return TmpSize(max(size, REPEAT_BYTES), REPEAT_BYTES)
