@@ -55,10 +55,17 @@ ASSERT_GCD_LAYOUT(gcd)
 ASSERT_SPARSE_BINCOUNT_LAYOUT(sparse_bincount)
 ASSERT_ELEWISE_LAYOUT(elewise)
 
-# A typed view describes its struct to NumPy, so Python reads the very layout that the kernels use.
-GCD_LAYOUT = np.asarray(<GcdTilingData[:1]> &gcd).dtype
-SPARSE_BINCOUNT_LAYOUT = np.asarray(<SparseBincountTilingData[:1]> &sparse_bincount).dtype
-ELEWISE_LAYOUT = np.asarray(<EleWiseParam[:1]> &elewise).dtype
+
+cdef layout_of(view):
+    """The dtype of a typed view, so that Python reads the very layout that the kernels use."""
+    layout = np.asarray(view).dtype
+    # A buffer's format tells offsets but not alignment, which a struct needs to be nested in another.
+    return np.dtype(dict(layout.fields), align=True)
+
+
+GCD_LAYOUT = layout_of(<GcdTilingData[:1]> &gcd)
+SPARSE_BINCOUNT_LAYOUT = layout_of(<SparseBincountTilingData[:1]> &sparse_bincount)
+ELEWISE_LAYOUT = layout_of(<EleWiseParam[:1]> &elewise)
 
 
 cdef class Blob:

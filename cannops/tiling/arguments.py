@@ -17,6 +17,7 @@ MAX_BLOCK_DIM = 65535  # the runtime silently cuts a larger one to 16 bits
 
 # What a tensor or a struct field can hold.
 SCALARS: tuple[DType, ...] = (*NUMBERS, np.dtype(bool))
+_BOOLEANS = (bool, np.bool_)
 
 
 class TilingError(ValueError):
@@ -43,16 +44,15 @@ def wrong_type(name: str, wanted: str, got: object) -> TilingTypeError:
 
 
 def checked_int(value: Any, name: str, low: int = 0, high: int = INT64_MAX) -> int:
-    if type(value) is not int:
-        if isinstance(value, bool | np.bool_):
-            raise wrong_type(name, "an integer", value)
-        try:
-            value = operator.index(value)
-        except TypeError:
-            raise wrong_type(name, "an integer", value) from None
-    if not low <= value <= high:
-        raise TilingError(f"{name} must be from {low} to {high}; got {reprlib.repr(value)}", name)
-    return value
+    try:
+        number = None if isinstance(value, _BOOLEANS) else operator.index(value)
+    except TypeError:
+        number = None
+    if number is None:
+        raise wrong_type(name, "an integer", value)
+    if not low <= number <= high:
+        raise TilingError(f"{name} must be from {low} to {high}; got {reprlib.repr(number)}", name)
+    return number
 
 
 def checked_flag(value: Any, name: str) -> bool:

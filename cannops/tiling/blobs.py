@@ -6,11 +6,12 @@ import reprlib
 from collections.abc import Callable
 from functools import partial
 
+from cannops._dtypes import DType
 from cannops.tiling.arguments import TilingError, checked_int, suggestion, wrong_type
 from cannops.tiling.files import check_file_size
 
-# A launch pads the tiling with zeros to a multiple of this, and a log shows that padding.
-LAUNCH_PADDING = 32
+# A blob may be padded with zeros: to whole words when it is printed, and to 32 bytes in a launch.
+PADDING_UNITS = (1, 4, 8, 32)
 
 
 def _from_hex(tokens: list[str]) -> bytes:
@@ -68,59 +69,55 @@ def _decode(blob: str | bytes, text: str | None, form: str) -> bytes:
     return _TEXT_FORMS[form](re.findall(r"[^ ,]+", text.strip("\"'[]{}();. ")))
 
 
-def _plausible_forms(blob: str | bytes, text: str | None) -> list[str]:
-    """The forms worth trying, the likeliest first."""
-    forms = []
-    if text is not None:
-        forms += ["log", "log32", "hex"] if "0x" in text else ["words", "words32", "hex"]
-        if "," in text and "0x" not in text:
-            forms += ["log", "log32"]
-    return [*forms, "raw"] if isinstance(blob, bytes) or not forms else forms
+def _plausible_forms(blob: str | bytes, text: str | None, layout: DType) -> list[str]:
+    if text is None:
+        return ["raw"]
+    forms = [] if "0x" in text else ["words"]
+    if "0x" in text or "," in text:
+        forms.append("log")
+    # A struct with 64-bit fields is not printed in halves, and too many whole words must not pass for that.
+    if layout.alignment < 8:
+        forms += [f"{form}32" for form in forms]
+    return [*forms, "hex", "raw"] if isinstance(blob, bytes) else [*forms, "hex"]
 
 
-def _extract(data: bytes, size: int, offset: int | None) -> bytes | None:
+def _extract(data: bytes, size: int, offset: int | None) -> bytes:
     if offset is not None:
-        return data[offset : offset + size] if len(data) >= offset + size else None
-    padded = size <= len(data) <= size + -size % LAUNCH_PADDING and not any(data[size:])
-    return data[:size] if padded else None
+        if len(data) >= offset + size:
+            return data[offset : offset + size]
+    elif any(len(data) == size + -size % unit for unit in PADDING_UNITS) and not any(data[size:]):
+        return data[:size]
+    raise TilingError(f"it has {len(data)} bytes")
 
 
-def read_blob(blob: str | bytes, struct: str, size: int, form: str | None, offset: int | None) -> bytes:
-    """The `size` bytes of a `struct` that `blob` holds, in `form` or else in the only form that fits."""
-    offset = None if offset is None else checked_int(offset, "offset")
+def read_blob(blob: str | bytes, struct: str, layout: DType, form: str | None, offset: int | None) -> bytes:
+    """The bytes of the `struct` that `blob` holds, in `form` or else in the only form that fits."""
     if isinstance(blob, bytearray | memoryview):
         blob = bytes(blob)
     if not isinstance(blob, str | bytes):
         raise wrong_type("blob", "text or bytes", blob)
     if form is not None and form not in FORMS:
         raise TilingError(f"unknown format {reprlib.repr(form)}; {suggestion(str(form), FORMS)}", "format")
+    offset = None if offset is None else checked_int(offset, "offset")
     check_file_size(len(blob), "the blob")
+    wanted = f"{struct} takes {layout.itemsize} bytes" + (f" from byte {offset}" if offset else "")
     text = _as_text(blob)
-    if text == "":
-        raise TilingError(f"the blob is empty; {struct} takes {size} bytes")
+    if text == "" and form != "raw":
+        raise TilingError(f"{wanted}, and the blob is empty")
 
     readings: dict[bytes, str] = {}
-    wrong_sizes, wrong_syntax = [], []
-    for each in [form] if form else _plausible_forms(blob, text):
-        try:
-            data = _decode(blob, text, each)
-        except TilingError as error:
-            wrong_syntax.append(f"as {each}, {error}")
+    objections = []
+    for each in [form] if form else _plausible_forms(blob, text, layout):
+        # Raw bytes that are all ASCII text are no more than a rival to another reading: alone, they are a
+        # damaged text, whose character codes must not pass for fields.
+        if each == "raw" and not form and text and text.isascii() and (not readings or offset is not None):
             continue
-        if reading := _extract(data, size, offset):
-            readings.setdefault(reading, each)
-        elif each != "raw" or form or text is None:
-            wrong_sizes.append(f"as {each} the blob has {len(data)}")
-
-    # Text of a struct's length is rare, and a struct that is all text is rarer: without another
-    # reading it is a damaged text, whose character codes must not pass for fields.
-    if not form and text is not None and text.isascii() and (len(readings) == 1 or offset is not None):
-        readings = {reading: each for reading, each in readings.items() if each != "raw"}
+        try:
+            readings.setdefault(_extract(_decode(blob, text, each), layout.itemsize, offset), each)
+        except TilingError as error:
+            objections.append(f"as {each}, {error}")
     if len(readings) > 1:
         raise TilingError(f"the blob could be {' or '.join(readings.values())}; give its format", "format")
-    if readings:
-        return next(iter(readings))
-    if wrong_sizes:
-        place = f" from byte {offset}" if offset else ""
-        raise TilingError(f"{struct} takes {size} bytes{place}, but {', '.join(wrong_sizes)}")
-    raise TilingError(f"the blob is not a {struct}: {wrong_syntax[0]}")
+    if not readings:
+        raise TilingError(f"{wanted}, and the blob does not fit: {'; '.join(objections)}")
+    return next(iter(readings))

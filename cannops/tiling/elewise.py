@@ -1,7 +1,6 @@
 """Plans a kernel made from ATVC's element-wise template."""
 
 import bisect
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -118,7 +117,7 @@ def _integers(values: Any, name: str, length: int, low: int, high: int) -> list[
 
 def _threshold(value: Any) -> np.float32:
     name = "ub_size_limit_threshold"
-    if not isinstance(value, numbers.Real):
+    if not isinstance(value, int | float | np.floating):
         raise wrong_type(name, "a real number", value)
     # The first test keeps NaN and huge values away from the conversion.
     if not (0 < value < 1 and np.float32(0.5) <= np.float32(value) <= np.float32(0.96)):

@@ -36,6 +36,8 @@ def naming_file(path: StrPath) -> Iterator[None]:
         yield
     except TilingError as error:
         raise type(error)(f"{path}: {error}", error.field) from None
+    except (TypeError, ValueError) as error:
+        raise TilingError(f"{path}: {error}") from None
 
 
 @contextlib.contextmanager

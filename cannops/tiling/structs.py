@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
-from cannops._dtypes import FLOATS, DType
+from cannops._dtypes import BFLOAT16, FLOATS, DType
 from cannops._ext._structs import Blob
 from cannops.tiling.arguments import (
     SCALARS,
@@ -79,7 +79,7 @@ class Field:
         return np.array(checked_int(item, self.name, limits.min, limits.max), self.kind).tobytes()
 
     def _pack_float(self, item: Any, dtype: DType) -> bytes:
-        if not isinstance(item, (numbers.Real, *(each.type for each in FLOATS))):
+        if not isinstance(item, numbers.Real) and type(item) is not BFLOAT16.type:
             raise wrong_type(self.name, "a real number", item)
         try:
             exact = float(item)
@@ -159,7 +159,7 @@ class Struct(Blob):
         >>> Tiling.parse("16 2 2 ") == Tiling.parse("0x10, 0x2, 0x2,")
         True
         """
-        return cls.from_bytes(read_blob(blob, cls.__name__, cls._layout.itemsize, form, offset))
+        return cls.from_bytes(read_blob(blob, cls.__name__, cls._layout, form, offset))
 
     def replace(self: AnyStruct, /, **changes: Any) -> AnyStruct:
         """A copy with some fields changed.
