@@ -1,0 +1,11 @@
+"""Launches kernels on an Ascend NPU. The runtime library is loaded on first use, not on import.
+
+Launches are tested against a stand-in for the runtime, and have not run on an NPU.
+"""
+
+from cannops.npu._buffer import Buffer
+from cannops.npu._device import Device, is_available
+from cannops.npu._errors import NpuError, NpuUnavailable
+from cannops.npu._kernel import Kernel
+
+__all__ = ["Buffer", "Device", "Kernel", "NpuError", "NpuUnavailable", "is_available"]

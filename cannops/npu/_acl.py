@@ -1,0 +1,219 @@
+"""The Ascend runtime's C interface: finding the library, its signatures, and its statuses as exceptions."""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Container, Iterator
+from contextlib import suppress
+from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+from cannops.npu._errors import NpuError, NpuUnavailable
+
+LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # the second is the older name of the same API
+DEFAULT_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
+
+HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
+HUGE_PAGES_FIRST = 0
+LOAD_MAGIC = 2
+LAUNCH_SCHEDULE_MODE, LAUNCH_DYNAMIC_UB = 1, 2
+VECTOR_CORE_LIMIT = 1
+VECTOR_CORE_COUNT = 201
+EVENT_WITH_TIME = 0x8
+
+ALREADY_INITIALISED = 100002
+BAD_PARAMETER = 107000
+NO_CONTEXT = 107002
+OUT_OF_MEMORY = 207001
+WAIT_TIMED_OUT = 507046
+
+MEANINGS = {
+    100000: "bad parameter",
+    100037: "the runtime has been finalised",
+    100039: "this library is a link-time stub, as found in devlib folders",
+    BAD_PARAMETER: "bad parameter, binary, kernel name or tiling key",
+    107001: "bad device id",
+    NO_CONTEXT: "the thread has no context",
+    107003: "the stream belongs to another context",
+    107017: "the kernel is not loaded on this device",
+    207000: "not supported on this chip",
+    OUT_OF_MEMORY: "out of device memory",
+    207004: "no device",
+    500000: "internal error, or no chip found",
+    507014: "an AI core timed out",
+    507015: "an AI core faulted",
+    507034: "a vector core timed out",
+    507035: "a vector core faulted",
+    WAIT_TIMED_OUT: "the wait for the stream timed out",
+    507047: "the wait for an event timed out",
+    507899: "driver error",
+}
+
+
+class PlaceHolder(ctypes.Structure):
+    """aclrtPlaceHolderInfo: asks for the device address of byte `data_offset` at `address_offset`."""
+
+    _fields_ = (("address_offset", c_uint32), ("data_offset", c_uint32))
+
+
+class Option(ctypes.Structure):
+    """aclrtLaunchKernelAttr and aclrtBinaryLoadOption: a tag, then a 16-byte union."""
+
+    _fields_ = (("tag", c_int32), ("value", c_uint32 * 4))
+
+
+class Options(ctypes.Structure):
+    """aclrtLaunchKernelCfg and aclrtBinaryLoadOptions."""
+
+    _fields_ = (("items", POINTER(Option)), ("count", c_size_t))
+
+
+def options(values: dict[int, int]) -> Options | None:
+    """The options whose value is not 0, or NULL, since the runtime refuses an empty list."""
+    # A u8 member of the union is the low byte of its first word: every host of an NPU is little-endian.
+    items = [Option(tag, (value, 0, 0, 0)) for tag, value in values.items() if value]
+    return Options((Option * len(items))(*items), len(items)) if items else None
+
+
+Handle = c_void_p  # a context, stream, event, binary, function or device address
+
+# Name -> result, then parameters. A c_int32 result is a status.
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "aclInit": (c_int32, c_char_p),
+    "aclFinalizeReference": (c_int32, POINTER(c_uint64)),
+    "aclGetRecentErrMsg": (c_char_p,),
+    "aclrtGetSocName": (c_char_p,),
+    "aclrtGetDeviceCount": (c_int32, POINTER(c_uint32)),
+    "aclrtGetDeviceInfo": (c_int32, c_uint32, c_int32, POINTER(c_int64)),
+    "aclrtGetResInCurrentThread": (c_int32, c_int32, POINTER(c_uint32)),
+    "aclrtGetHardwareSyncAddr": (c_int32, POINTER(Handle)),
+    "aclrtSetDevice": (c_int32, c_int32),
+    "aclrtResetDevice": (c_int32, c_int32),
+    "aclrtGetCurrentContext": (c_int32, POINTER(Handle)),
+    "aclrtSetCurrentContext": (c_int32, Handle),
+    "aclrtCreateStream": (c_int32, POINTER(Handle)),
+    "aclrtDestroyStream": (c_int32, Handle),
+    "aclrtSynchronizeStreamWithTimeout": (c_int32, Handle, c_int32),
+    "aclrtMalloc": (c_int32, POINTER(Handle), c_size_t, c_int32),
+    "aclrtFree": (c_int32, Handle),
+    "aclrtMemcpy": (c_int32, c_void_p, c_size_t, c_void_p, c_size_t, c_int32),
+    "aclrtBinaryLoadFromData": (c_int32, c_char_p, c_size_t, POINTER(Options), POINTER(Handle)),
+    "aclrtBinaryGetFunction": (c_int32, Handle, c_char_p, POINTER(Handle)),
+    "aclrtBinaryGetFunctionByEntry": (c_int32, Handle, c_uint64, POINTER(Handle)),
+    "aclrtBinaryUnLoad": (c_int32, Handle),
+    "aclrtLaunchKernelWithHostArgs": (
+        *(c_int32, Handle, c_uint32, Handle, POINTER(Options)),  # status; function, blocks, stream, options
+        *(c_void_p, c_size_t, POINTER(PlaceHolder), c_size_t),  # arguments and placeholders, with lengths
+    ),
+    "aclrtCreateEventExWithFlag": (c_int32, POINTER(Handle), c_uint32),
+    "aclrtRecordEvent": (c_int32, Handle, Handle),
+    "aclrtEventElapsedTime": (c_int32, POINTER(c_float), Handle, Handle),
+    "aclrtDestroyEvent": (c_int32, Handle),
+}
+
+
+class Runtime:
+    """A loaded library, initialised until the process ends, since finalising it takes seconds."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        self._pid = os.getpid()
+        self._functions: dict[str, Any] = {}
+        for name, (result, *parameters) in SIGNATURES.items():
+            if not hasattr(library, name):
+                raise NpuUnavailable(f"it has no {name}; CANN 8.5 or later is needed")
+            self._functions[name] = ctypes.CFUNCTYPE(result, *parameters)((name, library))
+        self.call("aclInit", None, accept=(ALREADY_INITIALISED,))
+        # Finalisers run at exit in reverse order, so this one follows those of the devices.
+        self.finalize = weakref.finalize(self, self._finalize)
+
+    @property
+    def inherited(self) -> bool:
+        """Whether this is a forked child, in which the runtime's threads are gone."""
+        return os.getpid() != self._pid
+
+    def refuse_if_inherited(self) -> None:
+        if self.inherited:
+            raise NpuUnavailable(
+                "the Ascend runtime was started before this process was forked and does not work here; "
+                "start workers with multiprocessing's 'spawn' method"
+            )
+
+    def call(self, name: str, *arguments: Any, accept: Container[int] = ()) -> None:
+        """Call a function, and raise NpuError for any status but success and those in `accept`."""
+        status = self._functions[name](*arguments)
+        if status == 0:
+            return
+        # Reading clears the message, which would otherwise turn up in the thread's next error.
+        detail = self.text("aclGetRecentErrMsg")
+        if status not in accept:
+            message = f"{name} failed with status {status} ({MEANINGS.get(status, 'unknown to cannops')})"
+            raise NpuError(f"{message}: {detail}" if detail else message, status)
+
+    def fetch(self, name: str, *arguments: Any, accept: Container[int] = ()) -> Any:
+        """Call a function that fills one parameter, given as `...`, and return what it put there."""
+        position = arguments.index(...)
+        result = SIGNATURES[name][1 + position]._type_()
+        self.call(name, *arguments[:position], result, *arguments[position + 1 :], accept=accept)
+        return result.value
+
+    def text(self, name: str) -> str:
+        """The result of a function that returns a string or NULL."""
+        return bytes(self._functions[name]() or b"").decode(errors="replace").strip()
+
+    def _finalize(self) -> None:
+        # Not aclFinalize, which would stop torch_npu too. If that has stopped the runtime, this call fails.
+        if not self.inherited:
+            with suppress(NpuError):
+                self.call("aclFinalizeReference", None)
+
+
+def library_candidates() -> Iterator[str]:
+    if named := os.environ.get("CANNOPS_ACL_LIBRARY"):
+        yield named
+        return
+    yield from LIBRARY_NAMES  # a bare name finds the copy that is already in the process
+    for home in filter(None, (os.environ.get("ASCEND_HOME_PATH"), *DEFAULT_HOMES)):
+        yield from (os.path.join(home, "lib64", name) for name in LIBRARY_NAMES)
+
+
+def start_runtime(candidates: tuple[str, ...]) -> Runtime:
+    tried, code = [], None
+    for candidate in candidates:
+        try:
+            if "devlib" in Path(os.path.realpath(candidate)).parts and os.sep in candidate:
+                raise NpuUnavailable("a devlib folder holds only link-time stubs")
+            return Runtime(ctypes.CDLL(candidate))
+        except OSError as error:
+            tried.append(f"{candidate}: {str(error).removeprefix(f'{candidate}: ')}")
+        except NpuError as error:
+            tried.append(f"{candidate}: {error}")
+            code = error.code or code
+    advice = "the Ascend runtime cannot be started; source CANN's set_env.sh or set CANNOPS_ACL_LIBRARY."
+    raise NpuUnavailable("\n  ".join([f"{advice} Tried:", *tried]), code)
+
+
+# Failures are kept too, so that device="auto" does not search the disk on every call.
+_outcomes: dict[tuple[str, ...], Runtime | tuple[str, int | None]] = {}
+_starting = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
+    )
+
+
+def runtime() -> Runtime:
+    """The process's runtime, started on first use."""
+    candidates = tuple(library_candidates())
+    with _starting:
+        if candidates not in _outcomes:
+            try:
+                _outcomes[candidates] = start_runtime(candidates)
+            except NpuUnavailable as error:
+                _outcomes[candidates] = (str(error), error.code)
+        outcome = _outcomes[candidates]
+    if not isinstance(outcome, Runtime):
+        raise NpuUnavailable(*outcome)
+    outcome.refuse_if_inherited()
+    return outcome

@@ -1,0 +1,95 @@
+"""Arrays in device memory."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cannops._dtypes import Array, DType
+from cannops.npu import _acl
+from cannops.npu._arguments import round_up
+from cannops.tiling.arguments import INT64_MAX
+
+if TYPE_CHECKING:
+    from cannops.npu._device import Device
+
+# Kernels move whole words and 32-byte blocks, and an empty tensor still needs an address.
+GRANULE = 32
+
+
+class Buffer:
+    """A C-contiguous array on a device, with a `shape` and a `dtype`. `Device` makes them.
+
+    Its memory is freed when it is closed or collected, or with its device, but never under a running kernel.
+
+    >>> with device.to_device(np.float32([[1, 2, 3]])) as buffer:
+    ...     buffer
+    <Buffer (1, 3) float32 on NPU 0>
+    """
+
+    def __init__(self, device: "Device", shape: tuple[int, ...], dtype: DType) -> None:
+        self._device, self._shape, self._dtype = device, shape, dtype
+        self._nbytes = math.prod(shape) * dtype.itemsize
+        if self._nbytes > INT64_MAX:  # ctypes would wrap the size
+            raise MemoryError(f"shape {shape} of {dtype} takes {self._nbytes} bytes, more than exist")
+        context = device._context
+        with context.bound():
+            size = round_up(max(self._nbytes, 1), GRANULE)
+            self._memory = context.create(
+                "aclrtMalloc", ..., size, _acl.HUGE_PAGES_FIRST, destructor="aclrtFree"
+            )
+            self._drop = context.tie(self._memory, self)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    def to_host(self) -> Array:
+        """Waits for the device's kernels, then copies the contents into a new array.
+
+        >>> device.to_device(np.int8([1, 2])).to_host()
+        array([1, 2], dtype=int8)
+        """
+        context = self._device._context
+        array = np.empty(self._shape, self._dtype)
+        with context.bound():
+            address = self._address()
+            context.wait()
+            self._copy(array.ctypes.data, address, _acl.DEVICE_TO_HOST)
+        return array
+
+    def close(self) -> None:
+        """Gives the memory up. Closing again does nothing; any other use is a ValueError.
+
+        >>> device.empty(1024, "uint8").close()
+        """
+        self._device._context.drop_now(self._drop)
+
+    def _address(self) -> int:
+        """The device address, which is good until the caller's turn on the device ends."""
+        if not self._drop.alive:
+            raise ValueError(f"{self!r} has been closed")
+        return self._memory.handle
+
+    def _copy(self, destination: int, source: int, direction: int) -> None:
+        if size := self._nbytes:
+            self._device._context.acl.call("aclrtMemcpy", destination, size, source, size, direction)
+
+    def __enter__(self) -> "Buffer":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __array__(self, *arguments: Any, **keywords: Any) -> Array:
+        raise TypeError("a Buffer is in device memory; call its to_host() for an array")
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Buffer cannot be copied or pickled; call its to_host() for an array")
+
+    def __repr__(self) -> str:
+        return f"<Buffer {self._shape} {self._dtype} on NPU {self._device.index}>"

@@ -1,0 +1,61 @@
+"""Finds the installed build for a plan."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from cannops.npu import _acl
+from cannops.npu._errors import NpuUnavailable
+from cannops.npu._manifest import Manifest, read_manifest
+from cannops.npu._operators import check_build, check_folder
+from cannops.tiling import LaunchPlan, Soc
+
+KERNELS = "op_impl/ai_core/tbe/kernel"
+REASONS_SHOWN = 20
+
+SETTINGS = ("CANNOPS_KERNEL_PATH", "ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", "ASCEND_HOME_PATH")
+
+
+def path_list(variable: str) -> list[Path]:
+    return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
+
+
+def kernel_folders(op: str, chip: Soc) -> Iterator[Path]:
+    """The folders that may hold manifests of `op`, the preferred one first."""
+    family = str(chip.family).lower()
+    for root in path_list("CANNOPS_KERNEL_PATH"):
+        yield from (root, root / op, root / family / op, root / KERNELS / family / op)
+    for package in path_list("ASCEND_CUSTOM_OPP_PATH"):
+        yield package / KERNELS / family / op
+    homes = path_list("ASCEND_HOME_PATH") or map(Path, _acl.DEFAULT_HOMES)
+    for opp in path_list("ASCEND_OPP_PATH") or [home / "opp" for home in homes]:
+        for package in sorted(opp.glob("vendors/*/")):
+            yield package / KERNELS / family / op
+        if op != "gcd":  # a built-in Gcd is never the experimental one
+            for group in "ops_math", "ops_legacy":
+                yield opp / "built-in" / KERNELS / family / group / op
+
+
+def find_manifest(plan: LaunchPlan, chip: Soc) -> Manifest:
+    """The first sound build that fits, or NpuUnavailable with what was wrong with the others."""
+    if plan.op == "elewise":
+        raise NpuUnavailable(
+            "an element-wise plan does not say what to compute, so no kernel can be chosen for it; "
+            "use device.load(path).run(plan, *inputs)"
+        )
+    dtypes = tuple(operand.dtype.name for operand in plan.inputs + plan.outputs)
+    folders, reasons = list(kernel_folders(plan.op, chip)), []
+    for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
+        try:
+            manifest = read_manifest(path)
+            if manifest.implements(plan.op) and manifest.inputs + manifest.outputs == dtypes:
+                check_folder(manifest, chip)
+                check_build(manifest, plan)
+                manifest.read_binary()
+                return manifest
+        except (OSError, ValueError, NpuUnavailable) as error:
+            reasons.append(str(error))
+    lines = [f"no {plan.op} kernel for ({', '.join(dtypes)}) on {chip.name}; see docs/launching.md"]
+    lines += [f"refused: {reason}" for reason in reasons[:REASONS_SHOWN]]
+    lines += [f"searched: {folder}" for folder in folders] or ["CANNOPS_KERNEL_PATH is not set"]
+    raise NpuUnavailable("\n  ".join(lines))
