@@ -1,0 +1,86 @@
+"""Argument buffers, byte for byte."""
+
+import ctypes
+import struct
+
+import numpy as np
+import pytest
+from npu.harness import A5, load_bare, write_binary
+
+from cannops import npu
+from cannops.npu import _acl
+from cannops.npu._arguments import Parameter, pack_direct, pack_gcd, pack_operator, pointer
+from cannops.tiling import define_struct
+
+
+def pointers(*addresses):
+    return [pointer(address) for address in addresses]
+
+
+def slots(*values):
+    return struct.pack(f"<{len(values)}Q", *values)
+
+
+def test_gcd_has_its_tiling_at_byte_40():
+    tiling = bytes(range(1, 209))
+    assert pack_gcd(pointers(1, 2, 3), 0, tiling) == (slots(1, 2, 3, 0, 0) + tiling + bytes(16), (32, 40))
+
+
+def test_sparse_bincount():
+    packed = pack_operator(pointers(1, 2, 3, 4, 5, 6), 7, slots(40, 2, 2))
+    assert packed == (slots(1, 2, 3, 4, 5, 6, 7, 0, 0, 40, 2, 2, 0), (56, 72))
+
+
+def test_elewise_by_pointer():
+    block = bytes(range(1, 29))
+    assert pack_operator(pointers(1, 2, 3), 0, block) == (
+        slots(1, 2, 3, 0, 0, 0) + block + bytes(4),
+        (32, 48),
+    )
+
+
+def test_elewise_by_value_with_a_scalar_at_byte_52():
+    block = bytes(range(1, 29))
+    packed = pack_direct([*pointers(1, 2, 3), Parameter(block, 4), Parameter(b"abcd", 4)])
+    assert packed == (slots(1, 2, 3) + block + b"abcd" + bytes(8), None)
+
+
+def test_pto_demo_with_an_element_count():
+    assert pack_direct([*pointers(1, 2, 3), Parameter(b"\x09\0\0\0", 4)]).data == slots(1, 2, 3, 9, 0)
+
+
+def test_a_kernel_without_parameters_still_has_a_buffer():
+    assert pack_direct([]).data == bytes(8)
+
+
+def test_ctypes_structs_have_the_vendors_sizes():
+    sizes = [ctypes.sizeof(each) for each in (_acl.PlaceHolder, _acl.Option, _acl.Options)]
+    assert sizes == [8, 20, 16]
+    assert _acl.Option.value.offset == 4
+
+
+def test_scalars_and_structs_reach_the_kernel_aligned(device, kernels):
+    wide = define_struct("Wide", tag="uint8", count="uint64")
+    out = device.empty(64, "uint8")
+    scalars = np.uint8(1), np.int16(-2), np.float32(1.5), wide(tag=3, count=4), np.uint32(5), np.int64(6)
+    load_bare(device, kernels / "echo.o").launch(out, *scalars, block_dim=1)
+    assert out.to_host().tobytes()[8:] == struct.pack("<B3xh2xf4xB7xQI4xq8x", 1, -2, 1.5, 3, 4, 5, 6)
+
+
+def test_the_runtime_points_the_placeholder_at_the_tiling(device, kernels):
+    out = device.empty(8, "uint64")
+    load_bare(device, kernels / "echo.o").launch(out, tiling=slots(11), workspace_size=100, block_dim=1)
+    _, workspace, tiling_address, overflow, *tiling = out.to_host().tolist()
+    assert workspace != 0
+    assert (tiling_address % 2**32, overflow, tiling) == (32, 0, [11, 0, 0, 0])
+
+
+@pytest.mark.parametrize(("soc", "fetches"), [("Ascend910B4", 1), ("Ascend910_9362", 1), (A5, 0)])
+def test_only_a2_and_a3_get_a_sync_address(standin, tmp_path, soc, fetches):
+    standin.boot(soc)
+    with npu.Device() as device:
+        x = device.to_device(np.ones(4096, np.int32))
+        binary = write_binary(tmp_path / "mixed.o", "pto_tadd", "int32", sync=True)
+        load_bare(device, binary, mixed=True).launch(x, x, x, block_dim=1)
+        assert (x.to_host() == 2).all()
+    assert standin.calls.count("aclrtGetHardwareSyncAddr") == fetches

@@ -1,0 +1,34 @@
+"""The examples in docs/launching.md and in the docstrings of cannops.npu, on the stand-in."""
+
+import doctest
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from npu.harness import A2, A5
+
+import cannops
+from cannops import npu
+
+PAGE = Path(__file__).parents[2] / "docs" / "launching.md"
+BLOCKS = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
+def test_page(standin, kernels, monkeypatch, block):
+    monkeypatch.chdir(kernels)
+    standin.boot(A5 if "sparse_bincount" in block else A2)
+    exec(block, {"np": np, "cannops": cannops, "npu": npu})
+    assert standin.last_launch.number > 0
+
+
+@pytest.mark.parametrize("name", npu.__all__)
+def test_docstrings(device, kernels, monkeypatch, name):
+    monkeypatch.chdir(kernels)
+    names = {"np": np, "cannops": cannops, "npu": npu, "device": device}
+    runner = doctest.DocTestRunner()
+    for examples in doctest.DocTestFinder().find(getattr(npu, name), globs=names):
+        runner.run(examples)
+    assert runner.tries > 0
+    assert runner.failures == 0
