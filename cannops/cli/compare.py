@@ -1,0 +1,118 @@
+"""`cannops compare`: an output file against the golden one."""
+
+import argparse
+import contextlib
+import math
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from cannops._dtypes import native
+from cannops.cli import options
+from cannops.testing.cases import GOLDEN, OUTPUT, Case, tile_region
+from cannops.testing.comparison import Comparison, Difference, Tolerance
+from cannops.testing.datafiles import DataFile, compare_files
+from cannops.tiling.arguments import checked_dtype
+
+QUIET_SECONDS = 1.0  # a comparison that is over sooner shows no progress
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "compare", "check an output against the golden one", execute)
+    add = parser.add_argument
+    add("first", type=Path, metavar="DIR|OUTPUT", help="a case's folder, or an output file")
+    add(
+        "second",
+        type=Path,
+        nargs="?",
+        metavar="FILE",
+        help=f"after a folder, the output (default: its {OUTPUT}); after a file, the golden one",
+    )
+    add("--dtype", help="of two headerless files")
+    add("--shape", type=options.integers, help="of two headerless files (default: flat)")
+    add = parser.add_argument_group(
+        "tolerance", "Exact, or the case's own, unless one is given."
+    ).add_argument
+    add("--ulp", type=int, help="representable values between the two")
+    add("--rtol", type=float, help="relative to the golden value")
+    add("--atol", type=float, help="absolute; added to the relative one")
+    options.add_tile_options(parser)
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.first.is_dir():
+        options.refuse_options(args, "dtype shape order fractal_size valid", "a case, which has its own")
+        case = Case.load(args.first)
+        tolerance, tile, (_, shape, dtype) = case.tolerance, case.tile, case.output
+        actual = DataFile.inspect(args.second or args.first / OUTPUT, dtype, shape)
+        golden = DataFile.inspect(args.first / GOLDEN, dtype, shape)
+    else:
+        actual, golden, shape = _two_files(args)
+        tolerance, tile = Tolerance(), None
+        if (args.order, args.fractal_size, args.valid) != (None, None, None):
+            tile = tile_region(shape, native(golden.dtype), *options.tile_options(args))
+    if given := {name: getattr(args, name) for name in vars(tolerance) if getattr(args, name) is not None}:
+        tolerance = Tolerance(**given)
+
+    with _progress_line() as progress:
+        comparison = compare_files(actual, golden, shape, tolerance, tile, progress)
+    if args.json:
+        options.print_json(_as_json(comparison))
+    else:
+        print(comparison)
+    return 1 if comparison.mismatches else 0
+
+
+def _two_files(args: argparse.Namespace) -> tuple[DataFile, DataFile, tuple[int, ...]]:
+    if args.second is None:
+        raise ValueError(f"{args.first} is not a case's folder; give one, or an output and a golden file")
+    dtype = None if args.dtype is None else checked_dtype(args.dtype, "--dtype")
+    # The golden file sets the measure, unless only the output has a header to tell of it.
+    told_by_output = args.first.suffix.lower() == ".npy" and args.second.suffix.lower() != ".npy"
+    model = DataFile.inspect(args.first if told_by_output else args.second, dtype, args.shape)
+    shape = model.shape if args.shape is None else args.shape
+    actual, golden = (
+        DataFile.inspect(path, native(model.dtype), shape) for path in (args.first, args.second)
+    )
+    return actual, golden, shape
+
+
+@contextlib.contextmanager
+def _progress_line() -> Iterator[Callable[[float], None]]:
+    start, shown = time.monotonic(), ""
+
+    def show(fraction: float) -> None:
+        nonlocal shown
+        line = f"comparing: {fraction:4.0%}"
+        if line != shown and time.monotonic() - start >= QUIET_SECONDS and sys.stderr.isatty():
+            print(f"\r{line}", end="", file=sys.stderr, flush=True)
+            shown = line
+
+    try:
+        yield show
+    finally:
+        if shown:
+            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+
+
+def _as_json(comparison: Comparison) -> dict[str, Any]:
+    def number(value: Any) -> Any:
+        """JSON has no NaN or infinity, so those are strings."""
+        plain = value.item() if hasattr(value, "item") else value
+        return plain if math.isfinite(plain) else str(plain)
+
+    def entry(difference: Difference) -> dict[str, Any]:
+        at, actual, expected, ulp = difference
+        return {"at": at, "actual": number(actual), "expected": number(expected), "ulp": number(ulp)}
+
+    return {
+        "match": not comparison.mismatches,
+        "compared": comparison.compared,
+        "mismatches": comparison.mismatches,
+        "tolerance": vars(comparison.tolerance),
+        "worst_ulp": number(comparison.worst_ulp),
+        "worst": comparison.worst and entry(comparison.worst),
+        "first": list(map(entry, comparison.first)),
+    }

@@ -1,0 +1,27 @@
+"""`cannops info`: what this installation runs on."""
+
+import argparse
+
+import cannops
+from cannops import npu
+from cannops.cli import options
+from cannops.tiling.soc import CHIPS
+
+
+def register(commands: options.Commands) -> None:
+    parser = options.add_command(commands, "info", "show the version, instruction set and threads", execute)
+    parser.add_argument("--socs", action="store_true", help="list the known chips instead")
+
+
+def execute(args: argparse.Namespace) -> int:
+    if not args.socs:
+        facts = {"version": cannops.__version__, **cannops.info(), "npu": npu.is_available()}
+        (options.print_json if args.json else options.print_table)(facts)
+    elif args.json:
+        options.print_json([vars(chip) for chip in CHIPS.values()])
+    else:
+        row = "{name:18} {family:13} {vector_cores:>12} {ub_bytes:>9}"
+        print(row.format_map({field: field for field in ("name", "family", "vector_cores", "ub_bytes")}))
+        for chip in CHIPS.values():
+            print(row.format_map(vars(chip)))
+    return 0

@@ -1,0 +1,76 @@
+"""What the commands share: the parser, the types of its arguments, and the two ways to print."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeAlias
+
+from cannops.tiling import Soc
+
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+
+
+class Parser(argparse.ArgumentParser):
+    """Leaves a usage error to `main`, which prints every error as one line."""
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def add_command(
+    commands: Commands, name: str, summary: str, execute: Callable[[argparse.Namespace], int]
+) -> Parser:
+    parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    parser.add_argument("--json", action="store_true", help="print JSON, for scripts")
+    parser.set_defaults(execute=execute)
+    return parser
+
+
+def add_tile_options(parser: Parser) -> None:
+    group = parser.add_argument_group("tiles", "The last two axes of --shape are a tile's rows and columns.")
+    group.add_argument("--order", help="ND, DN, NZ, ZN, ZZ or NN (default: ND)")
+    group.add_argument("--fractal-size", type=int, metavar="BYTES", help="512, 1024 or 32 (default: 512)")
+    group.add_argument("--valid", type=integers, metavar="ROWS,COLS", help="the valid region (default: all)")
+
+
+def tile_options(args: argparse.Namespace) -> tuple[str, int, tuple[int, ...] | None]:
+    return args.order or "ND", 512 if args.fractal_size is None else args.fractal_size, args.valid
+
+
+def refuse_options(args: argparse.Namespace, names: str, subject: str) -> None:
+    """An option that would be ignored is more likely a mistake than a wish."""
+    for name in names.split():
+        if getattr(args, name) is not None:
+            raise ValueError(f"--{name.replace('_', '-')} does not apply to {subject}")
+
+
+def integers(text: str) -> tuple[int, ...]:
+    """A shape or list, as in 2,3 or 2x3 or "(2, 3)". "()" is the shape of a scalar."""
+    items = text.strip("()[] ").removesuffix(",")
+    if not re.fullmatch(r"(\d+( *[,x ] *\d+)*)?", items):
+        raise argparse.ArgumentTypeError(f"expected whole numbers such as 2,3; got {text!r}")
+    return tuple(map(int, re.findall(r"\d+", items)))
+
+
+def names(text: str) -> list[str]:
+    return text.replace(",", " ").split()
+
+
+def soc(text: str) -> Soc:
+    figures = re.fullmatch(r"(\d+), *(\d+)", text)
+    try:
+        return Soc(int(figures[1]), int(figures[2])) if figures else Soc.named(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2, allow_nan=False))
+
+
+def print_table(rows: Mapping[str, Any], indent: str = "") -> None:
+    width = max(map(len, rows), default=0)
+    for name, value in rows.items():
+        text = " ".join(map(str, value)) if isinstance(value, list | tuple) else value
+        print(f"{indent}{name:{width}}  {text}")

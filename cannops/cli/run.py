@@ -1,0 +1,74 @@
+"""`cannops run`: executes a case or a plan on files."""
+
+import argparse
+import dataclasses
+import re
+import sys
+from pathlib import Path
+
+from cannops._dtypes import Array
+from cannops.cli import options
+from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case
+from cannops.testing.datafiles import write_array
+from cannops.testing.launch import launch_case
+from cannops.tiling import LaunchPlan, files
+
+
+def register(commands: options.Commands) -> None:
+    add = options.add_command(
+        commands, "run", "execute a case or a plan, and write its output", execute
+    ).add_argument
+    add("source", type=Path, metavar="DIR|PLAN", help="a case's folder, or a plan file")
+    add("inputs", type=Path, nargs="*", default=[], help=".npy or headerless files (default: the case's own)")
+    add("--device", default="cpu", help="cpu (the default), npu, npu:1 or auto")
+    add(
+        "-o", "--output", type=Path, metavar="FILE", help=f".npy or headerless (default: the case's {OUTPUT})"
+    )
+    add("--compute", choices=COMPUTES, help="what an element-wise plan computes on the CPU")
+    add("--kernel", type=Path, metavar="FILE", help="the manifest or bare binary to launch on the NPU")
+    add("--kernel-name", metavar="NAME", help="the function in a bare binary")
+
+
+def execute(args: argparse.Namespace) -> int:
+    if args.source.is_dir():
+        options.refuse_options(args, "compute", "a case, which has its own")
+        case = _with_blob_of_folder(Case.load(args.source), args.source)
+        paths, output = args.inputs or case.input_files(args.source), args.output or args.source / OUTPUT
+    else:
+        case = Case.of_plan(LaunchPlan.load(args.source), args.compute)
+        paths, output = args.inputs, args.output or Path(OUTPUT)
+    result = _execute(case, case.read_inputs(paths), args)
+    write_array(output, result)
+    if args.json:
+        options.print_json({"output": str(output), "shape": result.shape, "dtype": result.dtype.name})
+    else:
+        print(f"wrote {output}: {result.dtype} {list(result.shape)}")
+    return 0
+
+
+def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> Array:
+    if args.kernel is None:
+        options.refuse_options(args, "kernel_name", "a run without --kernel")
+        return case.execute(inputs, args.device)
+    npu = re.fullmatch(r"npu(?::(\d+))?", args.device)
+    if npu is None:
+        raise ValueError(f"--kernel needs --device npu or npu:<index>; got {args.device!r}")
+    if (args.kernel.suffix == ".json") == bool(args.kernel_name):
+        raise ValueError("--kernel is either a manifest (.json), or a bare binary with --kernel-name")
+    return launch_case(case, inputs, int(npu[1] or 0), args.kernel, args.kernel_name)
+
+
+def _with_blob_of_folder(case: Case, folder: Path) -> Case:
+    """A host program launches with the folder's blob, so an edit to that file counts here too."""
+    if case.plan is None:
+        return case
+    path = folder / TILING
+    data = files.read_small_file(path)
+    with files.naming_file(path):
+        tiling = case.plan.tiling.from_bytes(data)
+    if changes := tiling.diff(case.plan.tiling):
+        print(
+            f"cannops: note: using {path}, which differs from the plan in {', '.join(changes)}",
+            file=sys.stderr,
+        )
+    return dataclasses.replace(case, plan=dataclasses.replace(case.plan, tiling=tiling))
