@@ -1,3 +1,44 @@
 """Fast CPU kernels, tiling blobs and launches for Ascend NPU operators."""
 
 __version__ = "0.1.0"
+
+# _ext comes first, to explain an unbuilt checkout.
+from cannops import _ext, npu, tiling  # noqa: F401
+from cannops.ops.accumulator import BincountAccumulator
+from cannops.ops.bincount import bincount
+from cannops.ops.gcd import gcd
+from cannops.ops.layout import TileLayout
+from cannops.ops.nz import from_nz, to_nz
+from cannops.ops.run import run
+from cannops.ops.runtime import get_num_threads, info, set_num_threads
+from cannops.ops.sigmoid import sigmoid
+from cannops.ops.sparse_bincount import sparse_bincount
+from cannops.ops.tile import Tile
+from cannops.ops.tile_ops import tadd, tmax, tmin, tmul, tsub
+
+# isort: split
+from cannops import testing  # built on the names above
+
+__all__ = [
+    "BincountAccumulator",
+    "Tile",
+    "TileLayout",
+    "bincount",
+    "from_nz",
+    "gcd",
+    "get_num_threads",
+    "info",
+    "npu",
+    "run",
+    "set_num_threads",
+    "sigmoid",
+    "sparse_bincount",
+    "tadd",
+    "testing",
+    "tiling",
+    "tmax",
+    "tmin",
+    "tmul",
+    "to_nz",
+    "tsub",
+]

@@ -1,0 +1,180 @@
+# Bincount's entry points: from arrays to a job, and from a job to windows of bins.
+
+cpdef enum Summation:
+    ANY_ORDER, IN_ORDER, EXACT, BINARY
+
+cdef int64_t window_limit = <int64_t>1 << 31  # bins; keys have 32 bits
+cdef int64_t count_limit = <int64_t>1 << 32  # entries; from here on a count needs a limb
+cdef int8_t ONE = 1
+cdef Strategy last_strategy = AUTOMATIC
+
+
+cdef int count_window(const BincountJob* job, Window window, bint rows_in_order) except -1:
+    """Returns what it met."""
+    global last_strategy
+    cdef list owner = []
+    cdef Run run
+    cdef int k, met = 0
+    run.job, run.window = job, window
+    run.plan = choose_plan(job, &window, rows_in_order)
+    run.tables = new_tables(owner, job, &run.plan)
+    last_strategy = run.plan.strategy
+    if run.plan.strategy == PARTITION:
+        count_by_partition(&run, owner)
+    else:
+        with nogil:
+            if run.plan.strategy == ROWS:
+                count_by_rows(&run)
+            else:
+                count_privately(&run)
+    for k in range(run.plan.threads):
+        met |= run.tables[k].met
+    if run.plan.strategy == ROWS and met & ROW_OUTSIDE:  # the rows were not sorted after all
+        del owner[:]
+        memset(job.out.data + first_bin(job, &window) * job.out.item, 0, window_bins(&window) * job.out.item)
+        return count_window(job, window, False)
+    return met
+
+
+cdef int run_bincount(const BincountJob* job) except -1:
+    """Returns what it met. With several windows, ROW_OUTSIDE may be a row of another window."""
+    cdef int64_t columns = min(job.size, window_limit), row = 0, column
+    cdef int64_t rows = window_limit // max(columns, 1)
+    cdef bint rows_in_order = job.row_source != ONE_ROW and columns == job.size
+    cdef int met = 0
+    if job.tiling.num_values == 0:
+        return 0
+    if job.row_count == 0 or job.size == 0:
+        return NEGATIVE_VALUE | ROW_OUTSIDE  # for all that is known: nothing has been read
+    if job.row_source == LISTED:
+        rows_in_order = rows_in_order and job.row_count <= rows and rows_look_sorted(job)
+    while row < job.row_count:
+        column = 0
+        while column < job.size:
+            met |= count_window(
+                job, Window(row, min(rows, job.row_count - row), column, min(columns, job.size - column)),
+                rows_in_order,
+            )
+            column += columns
+        row += rows
+    return met
+
+
+cdef int start_bincount(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
+    """Fills in the entries and the cell. `job` starts as zeros, but for `out` and `totals`."""
+    cdef Extremes exponents = Extremes(0, 0, False)
+    cdef Kind kind
+    job.tiling = SparseBincountTilingData(values.shape[0], 1, 1)
+    job.values = column_of(values)
+    job.row_count = 1
+    if summation == BINARY or (weights is None and values.shape[0] < count_limit):
+        job.cell = MARK if summation == BINARY else COUNT
+        return 0
+    if weights is None:
+        job.weights = Column(Operand(<char*>&ONE, 1, I8, False, True), 0, False)
+    elif weights.ndim == 1 and weights.shape[0] == values.shape[0]:
+        job.weights = column_of(weights)
+    else:
+        raise ValueError("weights and values differ in shape")
+    kind = job.weights.operand.kind
+    if summation != EXACT and not is_integer(kind):
+        job.cell = DOUBLE_SUM if job.out.kind == F64 else FLOAT_SUM
+        job.ordered = summation == IN_ORDER
+        return 0
+    if not is_integer(kind):
+        exponents = find_extremes(weights)
+        if job.totals.limbs:  # its planes begin at multiples of 32 bits
+            exponents.low = max(min(exponents.low, exponents.high) - 1, 0) // 32 * 32 + 1
+    job.cell = LIMBS
+    job.form = limb_format(kind, exponents)
+    return 0
+
+
+def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
+             cnp.ndarray rows=None, cnp.ndarray row_starts=None, bytes blob=None):
+    """Counts 1-D values into `out`, which is zeroed, native and packed, of shape (size,) or (rows, size).
+
+    An entry's row comes from `rows`, or from `row_starts` (packed int64, checked by the caller), or else the
+    rows are equally long. `blob`, a SparseBincountTilingData that the caller has checked, says how many entries
+    to read and how far apart their rows are. Returns whether an entry may be invalid, and whether a result
+    overflowed.
+    """
+    cdef BincountJob job
+    cdef int met
+    memset(&job, 0, sizeof(job))
+    job.out = operand_of(out)
+    start_bincount(&job, values, weights, summation)
+    job.size = out.shape[out.ndim - 1]
+    if out.ndim == 2:
+        job.row_count = out.shape[0]
+        job.row_source = EQUAL if job.row_count > 1 else ONE_ROW
+    if blob is not None:
+        if len(blob) != sizeof(SparseBincountTilingData):
+            raise ValueError("blob is not a SparseBincountTilingData")
+        memcpy(&job.tiling, <const char*>blob, sizeof(SparseBincountTilingData))
+    if rows is not None:
+        job.row_source, job.rows = LISTED, column_of(rows)
+        job.rows.stride *= job.tiling.indices_col_num if job.tiling.num_values > 1 else 1
+    elif row_starts is not None:
+        job.row_source, job.row_starts = OFFSETS, <const int64_t*>row_starts.data
+    met = run_bincount(&job)
+    return met & (NEGATIVE_VALUE | ROW_OUTSIDE) != 0, met & OVERFLOW != 0
+
+
+def bincount_for_testing(Strategy strategy=AUTOMATIC, int64_t window=1 << 31, int64_t counts=1 << 32):
+    """Forces a strategy, on all threads, and lowers the limits. Returns the strategy that ran last."""
+    global forced_strategy, window_limit, count_limit
+    forced_strategy, window_limit, count_limit = strategy, window, counts
+    return Strategy(last_strategy)
+
+
+# An accumulator's totals are a packed int64 array of shape (planes, size), with planes for any weight that
+# `widest` can hold: float32, float64, or uint64 for integers and counts.
+
+cdef LimbFormat totals_format(cnp.dtype widest) noexcept:
+    cdef Kind kind = kind_of(widest)
+    return limb_format(kind, Extremes(0, 2046 if kind == F64 else 254, not is_integer(kind)))
+
+
+def totals_planes(cnp.dtype widest not None):
+    cdef LimbFormat form = totals_format(widest)
+    return form.data_planes + (EXTRA_PLANES if form.nonfinite else CARRY_PLANES)
+
+
+def totals_update(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray values not None,
+                  cnp.ndarray weights):
+    """Drops invalid values."""
+    cdef BincountJob job
+    memset(&job, 0, sizeof(job))
+    job.totals = Totals(<int64_t*>totals.data, totals_format(widest))
+    start_bincount(&job, values, weights, EXACT)
+    job.size = totals.shape[1]
+    run_bincount(&job)
+
+
+def totals_merge(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray other not None):
+    cdef BincountJob job
+    cdef int64_t size = totals.shape[1]
+    cdef int planes = totals.shape[0]
+    job.cell, job.form = LIMBS, totals_format(widest)
+    other = apart_from(other, totals, False)
+    with nogil:
+        merge_cells(&job, totals.data, other.data, size, planes, size)
+
+
+def totals_store(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray out not None):
+    """Returns whether a result overflowed."""
+    cdef LimbFormat form = totals_format(widest)
+    cdef Operand result = operand_of(out)
+    cdef FloatMode host_mode
+    cdef int64_t start = 0, size = totals.shape[1]
+    cdef int planes = totals.shape[0]
+    cdef bint fits = True
+    with nogil:
+        enter_ieee_mode(&host_mode)
+        while start < size:
+            fits &= store_limbs(<int64_t*>totals.data + start, size, planes, &form,
+                                min(size - start, <int64_t>GROUP), result.kind, result.data + start * result.item)
+            start += GROUP
+        leave_ieee_mode(&host_mode)
+    return not fits

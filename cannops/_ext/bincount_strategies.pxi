@@ -1,0 +1,175 @@
+# Bincount: how the work is shared among threads. No strategy needs an atomic operation.
+
+cpdef enum Strategy:
+    AUTOMATIC
+    PRIVATE  # each thread has a table of all bins for its share of the entries; the tables are then summed
+    ROWS  # each thread takes whole rows, a few at a time
+    PARTITION  # the entries are first sorted, stably, into ranges of bins that fit the cache
+
+cdef enum:
+    BINCOUNT_GRAIN = 1 << 14  # entries and bins for each thread
+    ROWS_TABLE_BYTES = 1 << 14  # short rows are taken together up to this
+    RANGE_TABLE_BYTES = 1 << 18
+    MAX_RANGE_BITS = 16  # a partitioned key is a uint16
+    CACHED_TABLE_BYTES = 1 << 22  # beyond this, partitioning costs less than the cache misses
+    ALL_TABLES_BYTES = 1 << 25
+    SPARSE = 8  # bins for each entry, from which visiting only the bins that were hit is faster
+    SAMPLES = 32
+
+cdef struct Plan:
+    Strategy strategy
+    int threads
+    int copies
+    int64_t table_bins
+
+cdef struct Run:  # a plan under way
+    const BincountJob* job
+    Window window
+    Plan plan
+    Table* tables
+    int64_t tasks
+
+cdef Strategy forced_strategy = AUTOMATIC
+
+
+cdef bint rows_look_sorted(const BincountJob* job) noexcept nogil:
+    """A guess from samples; ROWS checks every entry."""
+    cdef uint32_t row, previous = 0
+    cdef int64_t k, samples = min(job.tiling.num_values, <int64_t>SAMPLES)
+    for k in range(samples):
+        row = listed_row(job, part_start(job.tiling.num_values, samples, k))
+        if row < previous or row >= job.row_count:
+            return False
+        previous = row
+    return True
+
+
+cdef bint keys_repeat(const BincountJob* job, const Window* window) noexcept nogil:
+    """Whether, in samples from all over the input, a key often equals one of the three before it."""
+    cdef uint32_t keys[16]
+    cdef uint32_t dump = window_bins(window)
+    cdef int k, i, repeats = 0
+    for k in range(SAMPLES):
+        read_keys(job, window, part_start(job.tiling.num_values - 16, SAMPLES, k), 16, dump, keys)
+        for i in range(3, 16):
+            repeats += keys[i] != dump and keys[i] in (keys[i - 1], keys[i - 2], keys[i - 3])
+    return repeats >= SAMPLES // 2
+
+
+cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in_order) noexcept nogil:
+    """The one place that picks a strategy. The thresholds come from benchmarks/strategies.py."""
+    cdef int64_t entries = job.tiling.num_values, bins = window_bins(window)
+    cdef int64_t hot_bytes = cell_bytes(job.cell) * (job.form.data_planes if job.cell == LIMBS else 1)
+    cdef int64_t all_bytes = cell_bytes(job.cell) * planes_in_use(job, True)
+    cdef int threads = team_size(entries + bins, BINCOUNT_GRAIN if forced_strategy == AUTOMATIC else 1)
+    cdef bint sparse = bins > SPARSE * entries and bins * hot_bytes > ROWS_TABLE_BYTES
+    cdef bint row_fits = rows_in_order and window.columns * all_bytes <= ALL_TABLES_BYTES
+    cdef Plan plan = Plan(forced_strategy, threads, 1, bins)
+
+    if plan.strategy == AUTOMATIC or (plan.strategy == ROWS and not row_fits):
+        if sparse and (job.cell == LIMBS or bins > SPARSE * SPARSE * entries):
+            plan.strategy = PARTITION
+        elif row_fits and window.columns * hot_bytes <= CACHED_TABLE_BYTES and (
+            window.rows >= 4 * threads or (job.ordered and window.rows > 1)
+        ):
+            plan.strategy = ROWS
+        elif bins * hot_bytes <= CACHED_TABLE_BYTES:
+            plan.strategy = PRIVATE
+        else:
+            plan.strategy = PARTITION
+
+    if plan.strategy == PRIVATE:
+        # One thread keeps the order. Otherwise each table must see more entries than it has bins to merge.
+        if job.ordered:
+            plan.threads = 1
+        elif forced_strategy == AUTOMATIC:
+            plan.threads = min(threads, 1 + entries // bins)
+    elif plan.strategy == ROWS:
+        plan.table_bins = window.columns * max(
+            min(ROWS_TABLE_BYTES // (window.columns * hot_bytes), window.rows // threads), 1
+        )
+    else:
+        plan.table_bins = min(RANGE_TABLE_BYTES // hot_bytes, bins // (4 * threads), 1 << MAX_RANGE_BITS)
+        plan.table_bins = <int64_t>1 << max(bit_length(plan.table_bins) - 1, 0)
+
+    if (
+        plan.strategy != PARTITION and not job.ordered and job.cell != MARK
+        and entries >= max(4 * COPIES * bins * (plan.threads if plan.strategy == PRIVATE else 1), 8 * BLOCK)
+        and COPIES * plan.table_bins * hot_bytes <= CACHED_TABLE_BYTES and keys_repeat(job, window)
+    ):
+        plan.copies = COPIES
+    all_bytes *= plan.copies * (plan.table_bins + DUMP_CELLS)
+    plan.threads = max(min(<int64_t>plan.threads, ALL_TABLES_BYTES // all_bytes), 1)
+    return plan
+
+
+cdef char* scratch(list owner, int64_t size, bint zeroed) except NULL:
+    """Aligned memory that lives as long as `owner`. NumPy asks for huge pages, and tracemalloc sees it."""
+    cdef cnp.npy_intp length = size + CACHE_LINE
+    cdef cnp.ndarray memory = (
+        cnp.PyArray_ZEROS(1, &length, cnp.NPY_UINT8, 0) if zeroed
+        else cnp.PyArray_EMPTY(1, &length, cnp.NPY_UINT8, 0)
+    )
+    owner.append(memory)
+    return memory.data + (-<uintptr_t>memory.data) % CACHE_LINE
+
+
+cdef Table* new_tables(list owner, const BincountJob* job, const Plan* plan) except NULL:
+    # An odd number of cache lines keeps one bin's copies and planes out of each other's cache sets.
+    cdef int64_t span = (ceil_div(plan.table_bins + DUMP_CELLS, 16) | 1) * 16
+    cdef int64_t pitch = span * plan.copies + (16 if plan.copies > 1 else 0)
+    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell)
+    cdef char* cells = scratch(owner, plan.threads * (size + sizeof(Table)), True)
+    cdef Table* tables = <Table*>(cells + plan.threads * size)
+    cdef int k
+    for k in range(plan.threads):
+        tables[k] = Table(cells + k * size, plan.table_bins, span, pitch, plan.copies, False, 0)
+    return tables
+
+
+cdef void fill_private_table(void* context, int64_t task, int thread) noexcept nogil:
+    cdef const Run* run = <const Run*>context
+    cdef int64_t entries = run.job.tiling.num_values
+    add_entries(run.job, &run.window, part_start(entries, run.tasks, task),
+                part_start(entries, run.tasks, task + 1), &run.tables[task])
+
+
+cdef void sum_private_tables(void* context, int64_t task, int thread) noexcept nogil:
+    cdef const Run* run = <const Run*>context
+    cdef int64_t bins = run.plan.table_bins
+    run.tables[thread].met |= flush(run.job, run.tables, run.plan.threads, part_start(bins, run.tasks, task),
+                                    part_start(bins, run.tasks, task + 1), first_bin(run.job, &run.window), NULL)
+
+
+cdef void count_privately(Run* run) noexcept nogil:
+    run.tasks = run.plan.threads
+    share_out(fill_private_table, run, run.tasks, run.plan.threads)
+    run.tasks = max(min(<int64_t>run.plan.threads, run.plan.table_bins // BLOCK), 1)
+    share_out(sum_private_tables, run, run.tasks, run.plan.threads)
+
+
+cdef void count_some_rows(void* context, int64_t task, int thread) noexcept nogil:
+    # Bisection is monotonic even on unsorted rows, so each entry falls to exactly one window. If it does not
+    # belong there, ROW_OUTSIDE says so.
+    cdef const Run* run = <const Run*>context
+    cdef const BincountJob* job = run.job
+    cdef Table* table = &run.tables[thread]
+    cdef Window window = run.window
+    cdef int64_t end_row = window.first_row + part_start(window.rows, run.tasks, task + 1)
+    cdef int64_t start, stop, end = row_start(job, end_row, 0, job.tiling.num_values)
+    window.first_row += part_start(window.rows, run.tasks, task)
+    start = row_start(job, window.first_row, 0, job.tiling.num_values)
+    while window.first_row < end_row and not table.met & ROW_OUTSIDE:
+        window.rows = min(run.plan.table_bins // window.columns, end_row - window.first_row)
+        stop = end
+        if window.first_row + window.rows < end_row:
+            stop = row_start(job, window.first_row + window.rows, start, end)
+        add_entries(job, &window, start, stop, table)
+        flush_own(job, table, window_bins(&window), first_bin(job, &window), NULL)
+        window.first_row += window.rows
+        start = stop
+
+
+cdef void count_by_rows(Run* run) noexcept nogil:
+    run.tasks = min(run.window.rows, <int64_t>run.plan.threads * TASKS_PER_THREAD)
+    share_out(count_some_rows, run, run.tasks, run.plan.threads)

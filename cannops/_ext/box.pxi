@@ -1,0 +1,126 @@
+# Arrays as the kernels see them, and copies of small strided boxes between them and packed buffers.
+
+cdef enum:
+    CACHE_LINE = 64
+    MAX_BOX_AXES = 16  # each is at least 2 long, and a box has at most 2^16 elements
+
+cdef struct Operand:
+    char* data
+    int64_t item
+    Kind kind
+    bint swapped  # in the other byte order
+    bint usable  # native and aligned, so that a leaf may address it
+
+cdef struct CopyAxis:
+    int64_t length
+    int64_t to_stride  # in bytes, as all strides in the kernels are
+    int64_t from_stride
+
+cdef struct Bytes16:
+    char bytes[16]
+
+cdef struct Bytes32:
+    char bytes[32]
+
+ctypedef fused sized:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    Bytes16
+    Bytes32
+
+
+cdef Operand operand_of(cnp.ndarray array) noexcept:
+    cdef Operand operand
+    operand.data = cnp.PyArray_BYTES(array)
+    operand.item = cnp.PyArray_ITEMSIZE(array)
+    operand.kind = kind_of(array.descr)
+    operand.swapped = cnp.PyArray_ISBYTESWAPPED(array)
+    operand.usable = cnp.PyArray_ISALIGNED(array) and not operand.swapped
+    return operand
+
+
+cdef inline void copy_items(const sized* _size, char* to, const char* source, CopyAxis inner,
+                            CopyAxis outer) noexcept nogil:
+    cdef int64_t i, j
+    cdef sized item
+    cdef char* row
+    cdef const char* source_row
+    for j in range(outer.length):
+        row = to + j * outer.to_stride
+        source_row = source + j * outer.from_stride
+        if inner.from_stride == 0 and inner.to_stride == sizeof(sized):
+            memcpy(&item, source_row, sizeof(sized))
+            for i in range(inner.length):
+                memcpy(row + i * sizeof(sized), &item, sizeof(sized))
+        else:
+            for i in range(inner.length):
+                memcpy(row + i * inner.to_stride, source_row + i * inner.from_stride, sizeof(sized))
+
+
+cdef void copy_plane(char* to, const char* source, int64_t item, CopyAxis inner,
+                     CopyAxis outer) noexcept nogil:
+    cdef int64_t i, j
+    if inner.to_stride == item and inner.from_stride == item:
+        for j in range(outer.length):
+            memcpy(to + j * outer.to_stride, source + j * outer.from_stride, inner.length * item)
+    elif item == 1:
+        copy_items(<uint8_t*>NULL, to, source, inner, outer)
+    elif item == 2:
+        copy_items(<uint16_t*>NULL, to, source, inner, outer)
+    elif item == 4:
+        copy_items(<uint32_t*>NULL, to, source, inner, outer)
+    elif item == 8:
+        copy_items(<uint64_t*>NULL, to, source, inner, outer)
+    elif item == 16:
+        copy_items(<Bytes16*>NULL, to, source, inner, outer)
+    elif item == 32:
+        copy_items(<Bytes32*>NULL, to, source, inner, outer)
+    else:
+        for j in range(outer.length):
+            for i in range(inner.length):
+                memcpy(to + j * outer.to_stride + i * inner.to_stride,
+                       source + j * outer.from_stride + i * inner.from_stride, item)
+
+
+cdef void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes, int rank) noexcept nogil:
+    cdef int64_t i
+    cdef CopyAxis last = axes[rank - 1]
+    if rank == 2:
+        copy_plane(to, source, item, axes[0], last)
+    else:
+        for i in range(last.length):
+            copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
+
+
+cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
+    """Low for an axis that is long enough to repay a loop and takes short steps on both sides."""
+    if axis.length < 8:
+        return INT64_MAX - axis.length
+    return max(llabs(axis.to_stride), llabs(axis.from_stride))
+
+
+cdef void copy_box(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
+    """Reorders and pads `axes`, which has room for MAX_BOX_AXES."""
+    cdef int k
+    for k in range(rank, 2):
+        axes[k] = CopyAxis(1, 0, 0)
+    for k in range(1, rank):
+        if inner_loop_cost(axes[k]) < inner_loop_cost(axes[0]):
+            axes[0], axes[k] = axes[k], axes[0]
+    copy_nest(to, source, item, axes, max(rank, 2))
+
+
+cdef void swap_bytes(char* packed, int64_t item, int64_t n) noexcept nogil:
+    """Reverses each item of 2, 4 or 8 bytes: first the bytes of each pair, then pairs, then fours."""
+    cdef int64_t i
+    cdef uint16_t* pairs = <uint16_t*>packed
+    cdef uint32_t* fours = <uint32_t*>packed
+    cdef uint64_t* eights = <uint64_t*>packed
+    for i in range(n * item // 2):
+        pairs[i] = <uint16_t>(pairs[i] << 8 | pairs[i] >> 8)
+    for i in range(n * item // 4 if item >= 4 else 0):
+        fours[i] = fours[i] << 16 | fours[i] >> 16
+    for i in range(n if item == 8 else 0):
+        eights[i] = eights[i] << 32 | eights[i] >> 32

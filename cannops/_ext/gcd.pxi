@@ -1,0 +1,285 @@
+# gcd for every pair of dtypes: promote, take whole magnitudes, run euclid.pxi, convert.
+
+cdef enum:
+    GCD_GRAIN = 1 << 12
+
+cdef struct GcdKinds:
+    Kind y, x1, x2, promoted
+
+cdef struct GcdJob:
+    GcdTilingData tiling  # the last axes, as the device reads them
+    # What only the CPU takes:
+    int64_t x1_unit, x2_unit  # bytes in a stride of 1
+    int64_t y_strides[GCD_MAX_RANK]
+    GcdKinds kinds
+    Walk walk  # the operands, and any axes before the tiling's
+
+
+cdef void load_integers(const integer* values, int64_t n, Magnitudes* out) noexcept nogil:
+    cdef uint64_t wide, negative, wide_bound = 0
+    cdef uint32_t narrow, bound = 0
+    cdef int64_t i
+    for i in range(n):
+        if integer is uint64_t or integer is int64_t:
+            negative = -(<uint64_t>values[i] >> 63) if integer is int64_t else 0
+            wide = (<uint64_t>values[i] ^ negative) - negative
+            out.low[i], out.high[i] = <uint32_t>wide, <uint32_t>(wide >> 32)
+            wide_bound |= wide
+        else:
+            narrow = <uint32_t>values[i]
+            if integer is int8_t or integer is int16_t or integer is int32_t:
+                narrow = -narrow if <int32_t>narrow < 0 else narrow
+            out.low[i] = narrow
+            bound |= narrow
+    out.bound = wide_bound | bound
+
+
+cdef void load_integer_kind(const char* run, Kind kind, int64_t n, Magnitudes* out) noexcept nogil:
+    if kind == U8:
+        load_integers(<const uint8_t*>run, n, out)
+    elif kind == I8:
+        load_integers(<const int8_t*>run, n, out)
+    elif kind == U16:
+        load_integers(<const uint16_t*>run, n, out)
+    elif kind == I16:
+        load_integers(<const int16_t*>run, n, out)
+    elif kind == U32:
+        load_integers(<const uint32_t*>run, n, out)
+    elif kind == I32:
+        load_integers(<const int32_t*>run, n, out)
+    elif kind == U64:
+        load_integers(<const uint64_t*>run, n, out)
+    else:
+        load_integers(<const int64_t*>run, n, out)
+
+
+cdef bint load_small_floats(const real* values, int64_t n, Magnitudes* out) noexcept nogil:
+    """Whether all magnitudes were below 2^31."""
+    cdef real magnitude, limit = two_to(31)
+    cdef uint32_t bound = 0
+    cdef int64_t i
+    for i in range(n):
+        magnitude = fabsf(values[i]) if real is float else fabs(values[i])
+        # What does not fit, NaN included, becomes -2^31 and shows in the bound.
+        out.low[i] = <int32_t>(magnitude if magnitude < limit else -limit)
+        bound |= out.low[i]
+    out.bound = bound
+    return bound >> 31 == 0
+
+
+cdef inline double floor_small(double x) noexcept nogil:
+    cdef double nearest = round_to_multiple(x, 0)
+    return nearest - (1.0 if nearest > x else 0.0)
+
+
+cdef bint load_large_floats(const double* values, int64_t n, Magnitudes* out) noexcept nogil:
+    """Whether all magnitudes were below 2^64."""
+    cdef double magnitude, upper
+    cdef uint64_t whole, beyond = 0, bound = 0
+    cdef int64_t i
+    for i in range(n):
+        magnitude = fabs(values[i])
+        beyond |= double_bits(0.0 if magnitude < two_to(64) else 1.0)
+        upper = floor_small(magnitude * two_to(-32))
+        whole = double_to_uint52(upper) << 32 | double_to_uint52(floor_small(magnitude - upper * two_to(32)))
+        out.low[i], out.high[i] = <uint32_t>whole, <uint32_t>(whole >> 32)
+        bound |= whole
+    out.bound = bound
+    return not beyond
+
+
+cdef inline void store_magnitudes(const Magnitudes* x, int64_t n, Kind kind, char* out) noexcept nogil:
+    if is_wide(x):
+        store_unsigned(x.low, x.high, n, kind, out)
+    else:
+        store_unsigned(x.low, NULL, n, kind, out)
+
+
+cdef bint load_magnitudes(const char* run, Kind kind, Kind promoted, int64_t n, Magnitudes* out,
+                          double* huge) noexcept nogil:
+    """Fills `out`; or `huge`, returning False, if a promoted value is not finite or reaches 2^64."""
+    cdef double rounded[GROUP]
+    cdef float widened[GROUP]
+    cdef const double* doubles
+    if is_integer(kind):
+        load_integer_kind(run, kind, n, out)
+        if is_integer(promoted) or bit_length(out.bound) <= precision(promoted):
+            return True
+        store_magnitudes(out, n, promoted, <char*>rounded)
+        run, kind = <const char*>rounded, promoted
+    if kind == F64:
+        if load_small_floats(<const double*>run, n, out):
+            return True
+    elif load_small_floats(as_floats(run, kind, n, widened), n, out):
+        return True
+    doubles = as_doubles(run, kind, n, huge)
+    if load_large_floats(doubles, n, out):
+        return True
+    if doubles != huge:
+        memcpy(huge, doubles, n * 8)
+    return False
+
+
+cdef void gcd_padded(Magnitudes* x, Magnitudes* y, int64_t n) noexcept nogil:
+    cdef int64_t i
+    for i in range(n, GROUP):
+        x.low[i] = x.high[i] = y.low[i] = y.high[i] = 0
+    gcd_magnitudes(x, y)
+
+
+cdef void split_off_twos(const double* values, int64_t n, Magnitudes* odd, int* twos) noexcept nogil:
+    """Each whole magnitude as odd * 2^twos. Zero, and what is not finite, gives 0 with more twos than any."""
+    cdef uint64_t significand
+    cdef int exponent
+    cdef int64_t i
+    odd.bound = 0
+    for i in range(n):
+        significand, twos[i] = 0, 1024
+        if 1 <= fabs(values[i]) < INFINITY:
+            significand = <uint64_t>(frexp(trunc(fabs(values[i])), &exponent) * two_to(53))
+            twos[i] = exponent - 53 + trailing_zeros(significand)
+            significand >>= trailing_zeros(significand)
+        odd.low[i], odd.high[i] = <uint32_t>significand, <uint32_t>(significand >> 32)
+        odd.bound |= significand
+
+
+cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char* out) noexcept nogil:
+    """For floats of any size: the gcd of the odd parts, times the common power of two."""
+    cdef Magnitudes x, y
+    cdef int a_twos[GROUP]
+    cdef int b_twos[GROUP]
+    cdef double results[GROUP]
+    cdef uint64_t odd, wrapped
+    cdef int64_t i
+    cdef int twos
+    split_off_twos(a, n, &x, a_twos)
+    split_off_twos(b, n, &y, b_twos)
+    gcd_padded(&x, &y, n)
+    for i in range(n):
+        odd, twos = <uint64_t>x.high[i] << 32 | x.low[i], min(a_twos[i], b_twos[i])
+        results[i] = ldexp(<double>odd, twos) if isfinite(a[i]) and isfinite(b[i]) else NAN
+        wrapped = odd << twos if twos < 64 else 0
+        x.low[i], x.high[i] = <uint32_t>wrapped, <uint32_t>(wrapped >> 32)
+    if is_integer(kind):
+        store_unsigned(x.low, x.high, n, kind, out)
+    else:
+        store_doubles(results, n, kind, out)
+
+
+cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y) noexcept nogil:
+    cdef Magnitudes a, b
+    cdef double huge_a[GROUP]
+    cdef double huge_b[GROUP]
+    cdef bint a_fits = load_magnitudes(x1, kinds.x1, kinds.promoted, n, &a, huge_a)
+    cdef bint b_fits = load_magnitudes(x2, kinds.x2, kinds.promoted, n, &b, huge_b)
+    if a_fits and b_fits:
+        gcd_padded(&a, &b, n)
+        store_magnitudes(&a, n, kinds.y, y)
+        return
+    if a_fits:
+        store_magnitudes(&a, n, F64, <char*>huge_a)
+    if b_fits:
+        store_magnitudes(&b, n, F64, <char*>huge_b)
+    gcd_huge(huge_a, huge_b, n, kinds.y, y)
+
+
+cdef inline uint8_t byte_magnitude(uint8_t x, uint8_t unless_unsigned) noexcept nogil:
+    return min(x, <uint8_t>(<uint8_t>-x | unless_unsigned))
+
+
+cdef void gcd_byte_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n,
+                         char* y) noexcept nogil:
+    cdef uint8_t gcds[GROUP]
+    cdef Magnitudes widened
+    cdef uint8_t x1_unsigned = 0xff if kinds.x1 == U8 else 0, x2_unsigned = 0xff if kinds.x2 == U8 else 0
+    cdef int64_t i
+    for i in range(n):
+        gcds[i] = gcd_byte(byte_magnitude(x1[i], x1_unsigned), byte_magnitude(x2[i], x2_unsigned))
+    if item_size(kinds.y) == 1:
+        memcpy(y, gcds, n)
+    else:
+        load_integers(<const uint8_t*>gcds, n, &widened)
+        store_magnitudes(&widened, n, kinds.y, y)
+
+
+cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:
+    cdef const GcdKinds* kinds = <const GcdKinds*>context
+    cdef int y_item = item_size(kinds.y), x1_item = item_size(kinds.x1), x2_item = item_size(kinds.x2)
+    cdef int64_t count, start = 0
+    while start < n:
+        count = min(n - start, <int64_t>GROUP)
+        if x1_item == x2_item == 1:
+            gcd_byte_group(kinds, runs[1] + start, runs[2] + start, count, runs[0] + start * y_item)
+        else:
+            gcd_group(kinds, runs[1] + start * x1_item, runs[2] + start * x2_item, count,
+                      runs[0] + start * y_item)
+        start += count
+
+
+cdef void run_gcd(GcdJob* job) noexcept nogil:
+    """Computes the tiling's first total_num elements: whole slabs of the first axis, then of the next..."""
+    cdef const GcdTilingData* tiling = &job.tiling
+    cdef Walk slabs
+    cdef int64_t slab, count, remaining = tiling.total_num
+    cdef int axis, k
+    for axis in range(tiling.rank):
+        if remaining == 0:
+            break
+        slabs, slab = job.walk, 1
+        for k in range(axis + 1, tiling.rank):
+            slab *= tiling.output_dims[k]
+        count, remaining = remaining // slab, remaining % slab
+        for k in range(axis, tiling.rank):
+            add_axis(&slabs, count if k == axis else tiling.output_dims[k], job.y_strides[k],
+                     tiling.x1_strides[k] * job.x1_unit, tiling.x2_strides[k] * job.x2_unit)
+        for k in range(MAX_OPERANDS if remaining else 0):
+            job.walk.operands[k].data += count * slabs.axes[job.walk.rank].stride[k]
+        run_walk(&slabs, team_size(walk_length(&slabs), GCD_GRAIN))
+
+
+cdef void start_gcd(GcdJob* job, tuple arrays, cnp.dtype promoted) noexcept:
+    cdef Operand* operands = job.walk.operands
+    start_walk(&job.walk, gcd_leaf, &job.kinds, arrays, True)
+    job.kinds = GcdKinds(operands[0].kind, operands[1].kind, operands[2].kind, kind_of(promoted))
+
+
+def gcd(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not None,
+        cnp.dtype promoted not None):
+    """Broadcasts x1 and x2 to `out`. An integer `out` needs finite values."""
+    cdef GcdJob job
+    cdef GcdTilingData* tiling = &job.tiling
+    cdef const Axis* axis
+    cdef int k
+    cdef tuple arrays = (out, apart_from(x1, out, True), apart_from(x2, out, True))
+    start_gcd(&job, arrays, promoted)
+    add_array_axes(&job.walk, arrays)
+    if job.walk.rank == 0:
+        add_axis(&job.walk, 1, 0, 0, 0)
+    job.x1_unit = job.x2_unit = 1
+    tiling.rank = min(job.walk.rank, <int>GCD_MAX_RANK)
+    tiling.total_num = 1
+    job.walk.rank -= tiling.rank
+    for k in range(tiling.rank):
+        axis = &job.walk.axes[job.walk.rank + k]
+        tiling.total_num *= axis.length
+        tiling.output_dims[k] = axis.length
+        job.y_strides[k], tiling.x1_strides[k], tiling.x2_strides[k] = axis.stride[0], axis.stride[1], axis.stride[2]
+    with nogil:
+        run_gcd(&job)
+
+
+def gcd_tiled(bytes blob not None, cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray y not None,
+              cnp.dtype promoted not None):
+    """Runs a GcdTilingData over packed arrays. The caller has proved that it stays inside them."""
+    cdef GcdJob job
+    cdef int k
+    if len(blob) != sizeof(GcdTilingData):
+        raise ValueError("blob is not a GcdTilingData")
+    memcpy(&job.tiling, <const char*>blob, sizeof(GcdTilingData))
+    start_gcd(&job, (y, x1, x2), promoted)
+    job.x1_unit, job.x2_unit = job.walk.operands[1].item, job.walk.operands[2].item
+    job.y_strides[job.tiling.rank - 1] = job.walk.operands[0].item
+    for k in range(job.tiling.rank - 1, 0, -1):
+        job.y_strides[k - 1] = job.y_strides[k] * job.tiling.output_dims[k]
+    with nogil:
+        run_gcd(&job)

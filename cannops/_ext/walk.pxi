@@ -1,0 +1,302 @@
+# The traversal under gcd, sigmoid, the tile operations and the layout conversions.
+#
+# A walk sorts and merges its axes, then cuts them into boxes that fit the first-level cache. A leaf gets each
+# box as packed, native runs: the arrays' own memory where that is possible, small buffers where it is not.
+# So a leaf knows nothing of shapes, strides, byte order or threads, and no temporary grows with the input.
+
+cdef enum:
+    MAX_OPERANDS = 3
+    MAX_AXES = 64 + 8  # NumPy's, and those of nested tile boxes
+    BOX_BYTES = 8192  # of the widest operand
+    MIN_RUN = 64  # elements; shorter runs are gathered into boxes
+    MAX_RUN = 1 << 14
+    TASKS_PER_THREAD = 8
+
+ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
+
+cdef struct Axis:
+    int64_t length
+    int64_t extent  # of a box
+    int64_t stride[MAX_OPERANDS]
+
+cdef struct Walk:
+    Leaf leaf  # NULL copies operand 1 to operand 0
+    void* context
+    bint writes  # to operand 0
+    int operand_count
+    Operand operands[MAX_OPERANDS]
+    int rank
+    Axis axes[MAX_AXES]
+    # Set by run_walk:
+    bint in_place  # every box is a usable run of every operand
+    int64_t boxes
+    int64_t tasks
+
+
+cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint writes) noexcept:
+    """A walk over `arrays` that has no axes yet."""
+    cdef int k
+    walk.leaf = leaf
+    walk.context = context
+    walk.writes = writes
+    walk.operand_count = len(arrays)
+    walk.rank = 0
+    for k in range(walk.operand_count):
+        walk.operands[k] = operand_of(<cnp.ndarray>arrays[k])
+
+
+cdef inline void add_axis(Walk* walk, int64_t length, int64_t first, int64_t second,
+                          int64_t third) noexcept nogil:
+    cdef Axis* axis = &walk.axes[walk.rank]
+    axis.length = length
+    axis.stride[0], axis.stride[1], axis.stride[2] = first, second, third
+    walk.rank += 1
+
+
+cdef int add_array_axes(Walk* walk, tuple arrays) except -1:
+    """Adds the first array's axes, to which the others must broadcast."""
+    cdef cnp.ndarray array, first = <cnp.ndarray>arrays[0]
+    cdef int k, axis, own_axis
+    for axis in range(first.ndim):
+        add_axis(walk, first.shape[axis], 0, 0, 0)
+        for k in range(len(arrays)):
+            array = <cnp.ndarray>arrays[k]
+            own_axis = axis + array.ndim - first.ndim
+            if own_axis >= 0 and array.shape[own_axis] != 1:
+                if array.shape[own_axis] != first.shape[axis]:
+                    raise ValueError("an operand changed its shape during the call")
+                walk.axes[walk.rank - 1].stride[k] = array.strides[own_axis]
+    return 0
+
+
+cdef int64_t walk_length(const Walk* walk) noexcept nogil:
+    cdef int64_t total = 1
+    cdef int k
+    for k in range(walk.rank):
+        total *= walk.axes[k].length
+    return total
+
+
+cdef bint continues(const Axis* inner, const Axis* outer) noexcept nogil:
+    cdef int k
+    for k in range(MAX_OPERANDS):
+        if outer.stride[k] != inner.stride[k] * inner.length:
+            return False
+    return True
+
+
+cdef void coalesce(Walk* walk) noexcept nogil:
+    """Orders the axes by operand 0's stride, innermost first, and makes them as few as can be."""
+    cdef Axis* axes = walk.axes
+    cdef Axis axis
+    cdef int k, place, kept = 0
+    for k in range(walk.rank):
+        axis = axes[k]
+        if axis.length > 1:
+            place = kept
+            while place and llabs(axes[place - 1].stride[0]) >= llabs(axis.stride[0]):
+                axes[place] = axes[place - 1]
+                place -= 1
+            axes[place] = axis
+            kept += 1
+    walk.rank = min(kept, 1)
+    for k in range(1, kept):
+        if continues(&axes[walk.rank - 1], &axes[k]):
+            axes[walk.rank - 1].length *= axes[k].length
+        else:
+            axes[walk.rank] = axes[k]
+            walk.rank += 1
+    if walk.rank == 0:
+        add_axis(walk, 1, walk.operands[0].item, walk.operands[1].item, walk.operands[2].item)
+
+
+cdef bint runs_are_packed(const Walk* walk) noexcept nogil:
+    cdef int k
+    for k in range(walk.operand_count):
+        if walk.axes[0].stride[k] != walk.operands[k].item or not walk.operands[k].usable:
+            return False
+    return True
+
+
+cdef int fastest_axis(const Walk* walk, int operand) noexcept nogil:
+    cdef int k, fastest = 0
+    for k in range(1, walk.rank):
+        if 0 < llabs(walk.axes[k].stride[operand]) < llabs(walk.axes[fastest].stride[operand]):
+            fastest = k
+    return fastest
+
+
+cdef void shape_boxes(Walk* walk) noexcept nogil:
+    cdef Axis* axes = walk.axes
+    cdef int64_t others, capacity, widest = 1, volume = 1
+    cdef int k, axis
+    for k in range(walk.rank):
+        axes[k].extent = 1
+    walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
+    if walk.in_place:
+        axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN)
+        return
+    for k in range(walk.operand_count):
+        widest = max(widest, walk.operands[k].item)
+    capacity = max(BOX_BYTES // widest, 1)
+    # A transposed operand gets depth along its own fastest axis, so that its cache lines are used whole.
+    for k in range(1, walk.operand_count):
+        axis = fastest_axis(walk, k)
+        if axis and axes[axis].extent == 1:
+            axes[axis].extent = max(min(axes[axis].length, 2 * CACHE_LINE // widest, capacity // volume // 8), 1)
+            volume *= axes[axis].extent
+    for k in range(walk.rank):
+        others = volume // axes[k].extent
+        axes[k].extent = min(axes[k].length, capacity // others)
+        volume = others * axes[k].extent
+
+
+cdef void transfer(const Walk* walk, int k, const int64_t* extents, char* corner, char* buffer,
+                   int64_t n, bint outward) noexcept nogil:
+    """Copies operand k's box into a packed, native buffer, or back out."""
+    cdef const Operand* operand = &walk.operands[k]
+    cdef CopyAxis axes[MAX_BOX_AXES]
+    cdef int64_t stride, packed = operand.item
+    cdef int axis, rank = 0
+    for axis in range(walk.rank):
+        if extents[axis] > 1:
+            stride = walk.axes[axis].stride[k]
+            axes[rank] = CopyAxis(extents[axis], stride if outward else packed, packed if outward else stride)
+            packed *= extents[axis]
+            rank += 1
+    if not outward:
+        copy_box(buffer, corner, operand.item, axes, rank)
+    if operand.swapped:
+        swap_bytes(buffer, operand.item, n)
+    if outward:
+        copy_box(corner, buffer, operand.item, axes, rank)
+
+
+cdef bint box_is_packed(const Walk* walk, int k, const int64_t* extents) noexcept nogil:
+    cdef int64_t packed = walk.operands[k].item
+    cdef int axis
+    for axis in range(walk.rank):
+        if extents[axis] > 1 and walk.axes[axis].stride[k] != packed:
+            return False
+        packed *= extents[axis]
+    return walk.operands[k].usable
+
+
+cdef void compute_box(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
+    cdef uint64_t buffers[MAX_OPERANDS][BOX_BYTES >> 3]
+    cdef char* runs[MAX_OPERANDS]
+    cdef int64_t n = 1
+    cdef int k
+    for k in range(walk.rank):
+        n *= extents[k]
+    for k in range(walk.operand_count):
+        runs[k] = corners[k] if box_is_packed(walk, k, extents) else <char*>buffers[k]
+        if runs[k] != corners[k] and not (k == 0 and walk.writes):
+            transfer(walk, k, extents, corners[k], runs[k], n, False)
+    walk.leaf(walk.context, runs, n, thread)
+    if walk.writes and runs[0] != corners[0]:
+        transfer(walk, 0, extents, corners[0], runs[0], n, True)
+
+
+cdef void move_box(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
+    cdef CopyAxis axes[MAX_BOX_AXES]
+    cdef int k, rank = 0
+    for k in range(walk.rank):
+        if extents[k] > 1:
+            axes[rank] = CopyAxis(extents[k], walk.axes[k].stride[0], walk.axes[k].stride[1])
+            rank += 1
+    copy_box(corners[0], corners[1], walk.operands[0].item, axes, rank)
+
+
+cdef void walk_task(void* job, int64_t task, int thread) noexcept nogil:
+    cdef const Walk* walk = <const Walk*>job
+    cdef const Axis* axes = &walk.axes[0]
+    cdef int64_t position[MAX_AXES]
+    cdef int64_t extents[MAX_AXES]
+    cdef char* corners[MAX_OPERANDS]
+    cdef int64_t across, _box, first = part_start(walk.boxes, walk.tasks, task), rest = first
+    cdef int k, axis
+    for axis in range(walk.rank):
+        across = ceil_div(axes[axis].length, axes[axis].extent)
+        position[axis] = rest % across * axes[axis].extent
+        rest //= across
+    for _box in range(first, part_start(walk.boxes, walk.tasks, task + 1)):
+        for axis in range(walk.rank):
+            extents[axis] = min(axes[axis].extent, axes[axis].length - position[axis])
+        for k in range(walk.operand_count):
+            corners[k] = walk.operands[k].data
+            for axis in range(walk.rank):
+                corners[k] += position[axis] * axes[axis].stride[k]
+        if not walk.leaf:
+            move_box(walk, extents, corners)
+        elif walk.in_place:
+            walk.leaf(walk.context, corners, extents[0], thread)
+        else:
+            compute_box(walk, extents, corners, thread)
+        for axis in range(walk.rank):
+            position[axis] += axes[axis].extent
+            if position[axis] < axes[axis].length:
+                break
+            position[axis] = 0
+
+
+cdef void fold_short_run(Walk* walk) noexcept nogil:
+    """For a copy, a short packed run is just a larger item."""
+    cdef int64_t run = walk.axes[0].length * walk.operands[0].item
+    walk.operands[0].usable = walk.operands[1].usable = True
+    if walk.rank > 1 and run <= 2 * CACHE_LINE and runs_are_packed(walk):
+        walk.operands[0].item = walk.operands[1].item = run
+        walk.axes[0].length = 1
+        coalesce(walk)
+
+
+cdef void run_walk(Walk* walk, int threads) noexcept nogil:
+    """Visits every element once, in any order. Uses the walk up."""
+    cdef int k
+    if walk_length(walk) == 0:
+        return
+    for k in range(walk.operand_count, MAX_OPERANDS):
+        walk.operands[k].item = 0
+    coalesce(walk)
+    if not walk.leaf:
+        fold_short_run(walk)
+    shape_boxes(walk)
+    walk.boxes = 1
+    for k in range(walk.rank):
+        walk.boxes *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
+    walk.tasks = 1 if threads == 1 else min(walk.boxes, <int64_t>threads * TASKS_PER_THREAD)
+    share_out(walk_task, walk, walk.tasks, threads)
+
+
+cdef (char*, char*) bounds_of(cnp.ndarray array) noexcept:
+    cdef char* low = cnp.PyArray_BYTES(array)
+    cdef char* high = low + cnp.PyArray_ITEMSIZE(array)
+    cdef int64_t reach
+    cdef int k
+    for k in range(array.ndim):
+        reach = max(array.shape[k] - 1, 0) * array.strides[k]
+        low += min(reach, 0)
+        high += max(reach, 0)
+    return low, high
+
+
+cdef bint same_view(cnp.ndarray a, cnp.ndarray b) noexcept:
+    cdef int k
+    if a.data != b.data or cnp.PyArray_ITEMSIZE(a) != cnp.PyArray_ITEMSIZE(b) or not cnp.PyArray_SAMESHAPE(a, b):
+        return False
+    for k in range(a.ndim):
+        if a.shape[k] > 1 and a.strides[k] != b.strides[k]:
+            return False
+    return True
+
+
+cpdef cnp.ndarray apart_from(cnp.ndarray source, cnp.ndarray out, bint in_step):
+    """`source`, or a copy if writing `out` could change it before it is read.
+
+    `in_step` says that equal indices are visited together, which makes the identical view safe.
+    """
+    cdef (char*, char*) read = bounds_of(source)
+    cdef (char*, char*) written = bounds_of(out)
+    if read[1] <= written[0] or written[1] <= read[0] or (in_step and same_view(source, out)):
+        return source
+    return source.copy() if np.may_share_memory(source, out, 1000) else source

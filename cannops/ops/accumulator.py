@@ -1,0 +1,164 @@
+"""An exact bincount of data that comes in chunks."""
+
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from cannops import _ext
+from cannops._dtypes import FLOATS, Array, DType, as_dtype, native
+from cannops.ops.checks import allocate
+from cannops.ops.counting import (
+    FLOAT32,
+    WEIGHT_DTYPES,
+    as_size,
+    as_values,
+    as_weights,
+    check_entries,
+    drops_invalid,
+    overflow_error,
+    sum_dtype,
+)
+
+_PICKLE_VERSION = 1
+_LIMB = np.dtype("<i8")
+_MAX_ENTRIES = 2**62  # so many cannot overflow the top limbs
+
+
+class BincountAccumulator:
+    """`bincount(..., size=size, precise=True)` of all that it has been given, however that was split or merged.
+
+    It counts unless `weights_dtype` is given. A bin takes 32 bytes for counts and integer weights, 96 for floats
+    up to float32, and 552 for float64. It can be pickled, and shared between threads.
+
+    >>> here, there = cannops.BincountAccumulator(3), cannops.BincountAccumulator(3)
+    >>> here.update([0, 2]).merge(there.update([2, 2])).result()
+    array([1, 0, 3])
+    """
+
+    def __init__(self, size: Any, *, weights_dtype: Any = None, invalid: str = "raise") -> None:
+        self._size = as_size(size)
+        self._drop = drops_invalid(invalid)
+        self._weights_dtype: DType | None = None
+        if weights_dtype is not None:
+            self._weights_dtype = as_dtype(weights_dtype, "weights_dtype", WEIGHT_DTYPES)
+        self._widest = _widest_like(self._weights_dtype)
+        shape = _ext.kernels.totals_planes(self._widest), self._size
+        self._totals = allocate(shape, _LIMB, zeroed=True, advice="pass a smaller size")
+        self._entries = 0
+        self._lock = threading.Lock()
+
+    def update(self, x: Any, weights: Any = None) -> "BincountAccumulator":
+        """Adds 1-D values with their weights, and returns self. If it raises, nothing has been added.
+
+        >>> cannops.BincountAccumulator(2, weights_dtype=np.float64).update([1, 1], [0.5, 2]).result()
+        array([0. , 2.5])
+        """
+        values = as_values(x, "x")
+        if values.ndim != 1:
+            raise ValueError(f"x must have 1 axis; got shape {values.shape}")
+        addends = as_weights(weights, values.shape)
+        if values.size:
+            self._check_weights(addends)
+        if not self._drop:
+            check_entries(values, "x")
+        with self._lock:
+            entries = self._entries_with(len(values))
+            _ext.kernels.totals_update(self._totals, self._widest, values, addends)
+            self._entries = entries
+        return self
+
+    def merge(self, other: "BincountAccumulator") -> "BincountAccumulator":
+        """Adds all that `other` holds, and returns self. `other` is not changed.
+
+        >>> twice = cannops.BincountAccumulator(2).update([1])
+        >>> twice.merge(twice).result()
+        array([0, 2])
+        """
+        if not isinstance(other, BincountAccumulator):
+            raise TypeError(f"other must be a BincountAccumulator; got {type(other).__name__}")
+        if other._size != self._size:
+            raise ValueError(f"other must have size {self._size}; got {other._size}")
+        if str(other._weights_dtype) != str(self._weights_dtype):  # NumPy has None equal to float64
+            raise TypeError(
+                f"other must have weights_dtype {self._weights_dtype}; got {other._weights_dtype}"
+            )
+        with ExitStack() as locks:
+            for lock in sorted({self._lock, other._lock}, key=id):  # one order, so two merges cannot deadlock
+                locks.enter_context(lock)
+            entries = self._entries_with(other._entries)
+            _ext.kernels.totals_merge(self._totals, self._widest, other._totals)
+            self._entries = entries
+        return self
+
+    def result(self, dtype: Any = None) -> Array:
+        """The totals so far, rounded once to `dtype`, which defaults as in `bincount`.
+
+        >>> cannops.BincountAccumulator(2).update([1]).result(np.float32)
+        array([0., 1.], dtype=float32)
+        """
+        out = allocate((self._size,), sum_dtype(self._weights_dtype, dtype, None))
+        with self._lock:
+            if _ext.kernels.totals_store(self._totals, self._widest, out):
+                raise overflow_error(out.dtype)
+        return out
+
+    def _check_weights(self, weights: Array | None) -> None:
+        expected = self._weights_dtype
+        if weights is None or expected is None:
+            if weights is not expected:
+                raise TypeError(
+                    "this accumulator counts; make one with weights_dtype= to sum weights"
+                    if expected is None
+                    else f"this accumulator sums {expected} weights; got none"
+                )
+        elif _widest_like(native(weights.dtype)) != self._widest or not np.can_cast(weights.dtype, expected):
+            raise TypeError(f"weights must have dtype {expected}, this accumulator's; got {weights.dtype}")
+
+    def _entries_with(self, more: int) -> int:
+        if self._entries + more > _MAX_ENTRIES:
+            raise OverflowError("an accumulator takes at most 2**62 entries")
+        return self._entries + more
+
+    def __repr__(self) -> str:
+        return f"<BincountAccumulator of {self._entries} entries: size={self._size}, weights={self._weights_dtype}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain Python values only, so that a pickle outlives NumPy versions. Planes of zeros are left out."""
+        with self._lock:
+            return {
+                "version": _PICKLE_VERSION,
+                "size": self._size,
+                "weights_dtype": None if self._weights_dtype is None else self._weights_dtype.name,
+                "invalid": "drop" if self._drop else "raise",
+                "entries": self._entries,
+                "planes": {k: plane.tobytes() for k, plane in enumerate(self._totals) if plane.any()},
+            }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state.get("version") != _PICKLE_VERSION:
+            raise ValueError(
+                f"this accumulator was pickled in format {state.get('version')!r}, and this cannops reads format "
+                f"{_PICKLE_VERSION}; upgrade cannops"
+            )
+        fresh = BincountAccumulator(
+            state["size"], weights_dtype=state["weights_dtype"], invalid=state["invalid"]
+        )
+        fresh._entries = fresh._entries_with(state["entries"])
+        for k, plane in state["planes"].items():
+            if k not in range(len(fresh._totals)) or len(plane) != fresh._totals[k].nbytes:
+                raise ValueError(f"this accumulator's pickle is damaged: plane {k!r} has {len(plane)} bytes")
+            fresh._totals[k] = np.frombuffer(plane, _LIMB)
+        vars(self).update(vars(fresh))
+
+
+def _widest_like(weights: DType | None) -> DType:
+    """The dtype whose range the limbs must cover."""
+    if weights is None or weights not in FLOATS:
+        return np.dtype(np.uint64)
+    return weights if weights.itemsize == 8 else FLOAT32
+
+
+# Pickles name a class by its module, and this name is the one that will stay.
+BincountAccumulator.__module__ = "cannops"

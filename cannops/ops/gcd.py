@@ -1,0 +1,112 @@
+"""The greatest common divisor, element by element."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from cannops import _ext
+from cannops._dtypes import FLOATS, INTEGERS, Array, DType, native
+from cannops.npu import Device
+from cannops.tiling import GcdTilingData
+from cannops.ops import lazy
+from cannops.ops.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops.ops.checks import allocate, check_out_shape, dtype_of, position_of, result_dtype
+from cannops.ops.offload import gcd_on_device
+from cannops.ops.promotion import PROMOTED, weak_scalar
+
+_FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
+_SHORT_PATH_DTYPES = frozenset(INTEGERS + FLOATS)
+_SHORT_PATH_SIZE = 1 << 20
+
+
+def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str | Device = "cpu") -> Any:
+    """The greatest common divisor of two broadcast arrays of any integer or float dtypes.
+
+    The operands are promoted as in PyTorch, and floats are then truncated toward zero. The exact result is
+    converted to `dtype` (by default that of `out`, else the promoted one): integers wrap, floats round. NaN or
+    infinity gives NaN, or ValueError if the result is an integer. `device` is "cpu", "npu", "npu:1", "auto" or
+    an open `cannops.npu.Device`.
+
+    >>> cannops.gcd(np.array([12, -18, 0]), 30)
+    array([ 6,  6, 30])
+    >>> cannops.gcd(np.int8([14]), np.float32([-21.5]), dtype=np.int8)
+    array([7], dtype=int8)
+    """
+    if type(x1) is type(x2) is np.ndarray and out is dtype is None and device == "cpu":
+        common, shape = x1.dtype, x1.shape
+        alike = common is x2.dtype and common in _SHORT_PATH_DTYPES and shape == x2.shape
+        if alike and shape and x1.size < _SHORT_PATH_SIZE:
+            result = np.empty(shape, common)
+            _ext.kernels.gcd(x1, x2, result, common)
+            return result
+
+    a, b = _operands(x1, x2)
+    promoted = PROMOTED[native(a.dtype), native(b.dtype)]
+    target = None if out is None else as_output(out)
+    dtype = result_dtype(dtype, target, promoted)
+    if is_lazy(a, b):
+        return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype, out)
+    shape = _broadcast_shape(a.shape, b.shape)
+    if target is None:
+        target = allocate(shape, dtype)
+    check_out_shape(target, shape)
+    if target.size:
+        _check_finite(a, b, promoted, dtype)
+    computed = None if device == "cpu" else gcd_on_device(device, a, b, promoted, dtype)
+    if computed is None:
+        _ext.kernels.gcd(a, b, target, promoted)
+    else:
+        target[...] = computed
+    return scalar_like(target, x1, x2) if out is None else written(out)
+
+
+def run_tiling(tiling: GcdTilingData, x1: Array, x2: Array, y: Array) -> None:
+    """Runs a blob that the caller has proved to stay inside these packed arrays."""
+    promoted = PROMOTED[x1.dtype, x2.dtype]
+    _check_finite(x1, x2, promoted, y.dtype)
+    _ext.kernels.gcd_tiled(bytes(tiling), x1, x2, y, promoted)
+
+
+def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:
+    """NumPy or Dask arrays of supported dtypes."""
+    given = {"x1": x1, "x2": x2}
+    arrays = {
+        name: x if is_lazy(x) else as_array(x, name)
+        for name, x in given.items()
+        if type(x) not in (int, float)
+    }
+    dtypes = [dtype_of(array, name) for name, array in arrays.items()]
+    for name in sorted(given.keys() - arrays.keys()):
+        arrays[name] = weak_scalar(given[name], name, dtypes[0] if dtypes else None)
+    return arrays["x1"], arrays["x2"]
+
+
+def _broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
+    """np.broadcast_shapes stops at 32 axes, and reports a huge result as a mismatch."""
+    rank = max(len(first), len(second))
+    pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
+    if any(m != n and 1 not in (m, n) for m, n in pairs):
+        raise ValueError(f"x1 and x2 must broadcast together; got shapes {first} and {second}")
+    return tuple(n if m == 1 else m for m, n in pairs)
+
+
+def _check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:
+    """An integer result has no NaN, and `out` must not be touched before that is known."""
+    if promoted in INTEGERS or result in FLOATS:
+        return
+    for name, x in (("x1", x1), ("x2", x2)):
+        if native(x.dtype) in FLOATS:
+            if _ext.kernels.all_finite(x):
+                continue
+            with np.errstate(invalid="ignore"):
+                bad = ~np.isfinite(x)
+        elif promoted == np.float16 and max(map(abs, _ext.kernels.value_range(x))) >= _FLOAT16_OVERFLOW:
+            bad = np.abs(x.astype(np.float32)) >= _FLOAT16_OVERFLOW
+        else:
+            continue
+        first = int(bad.argmax())
+        raise ValueError(
+            f"{name}{position_of(first, x.shape)} is {x.flat[first]}, which is not finite in {promoted} and "
+            f"has no {result} gcd; ask for a float dtype to get NaN there"
+        )

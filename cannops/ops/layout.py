@@ -1,0 +1,125 @@
+"""The shape and element order of a tile."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from cannops._dtypes import DType, as_dtype
+from cannops.ops.checks import as_count
+from cannops.ops.placement import Placement, Stride
+
+ORDERS = ("ND", "DN", "NZ", "ZN", "ZZ", "NN")
+FRACTAL_SIZES = (512, 1024, 32)
+BLOCK_BYTES = 32  # the device moves data in these
+FRACTAL_ROWS = 16
+
+
+def _checked_format(order: Any, fractal_size: Any) -> tuple[str, int]:
+    if not isinstance(order, str):
+        raise TypeError(f"order must be a string; got {order!r}")
+    if order.upper() not in ORDERS:
+        raise ValueError(f"order must be one of {', '.join(ORDERS)}; got {order!r}")
+    fractal_size = as_count(fractal_size, "fractal_size")
+    if fractal_size not in FRACTAL_SIZES:
+        raise ValueError(f"fractal_size must be 512, 1024 or 32; got {fractal_size}")
+    return order.upper(), fractal_size
+
+
+def _inner_shape(order: str, fractal_size: int, item: int) -> tuple[int, int]:
+    if order in ("ND", "DN"):
+        return {512: (1, 1), 1024: (16, 16), 32: (2, 16)}[fractal_size]
+    across = {512: BLOCK_BYTES // item, 1024: 16, 32: 2}[fractal_size]
+    return (FRACTAL_ROWS, across) if order[1] == "Z" else (across, FRACTAL_ROWS)
+
+
+def _multiples(order: str, fractal_size: int, item: int) -> tuple[int, int]:
+    """What the rows and columns of whole boxes, and of whole 32-byte lines, are multiples of."""
+    box_rows, box_cols = _inner_shape(order, fractal_size, item)
+    line = BLOCK_BYTES // item
+    return {"ND": (1, max(box_cols, line)), "DN": (line, box_cols)}.get(order, (box_rows, box_cols))
+
+
+@dataclass(frozen=True, init=False)
+class TileLayout:
+    """The capacity, dtype and element order of a tile.
+
+    ND is row-major and DN column-major. In NZ, ZN, ZZ and NN the first letter orders the boxes and the second
+    the elements of a box: Z by rows, N by columns.
+
+    >>> layout = cannops.TileLayout(32, 32, np.float16, "NZ")
+    >>> layout.inner_shape, layout.offset(16, 17)
+    ((16, 16), 769)
+    """
+
+    rows: int
+    cols: int
+    dtype: DType
+    order: str
+    fractal_size: int
+
+    def __init__(self, rows: int, cols: int, dtype: Any, order: str = "ND", fractal_size: int = 512) -> None:
+        rows, cols, dtype = as_count(rows, "rows", 1), as_count(cols, "cols", 1), as_dtype(dtype, "dtype")
+        order, fractal_size = _checked_format(order, fractal_size)
+        vars(self).update(rows=rows, cols=cols, dtype=dtype, order=order, fractal_size=fractal_size)
+        row_multiple, col_multiple = _multiples(order, fractal_size, dtype.itemsize)
+        # A single column of row-major boxes simply ends early. Other ragged tiles would overrun their storage.
+        if order == "NZ" or (order == "ZZ" and cols == col_multiple):
+            row_multiple = 1
+        for name, extent, multiple in (("cols", cols, col_multiple), ("rows", rows, row_multiple)):
+            if extent % multiple:
+                raise ValueError(
+                    f"{name} must be a multiple of {multiple} for {dtype} in order {order} with "
+                    f"fractal_size {fractal_size}; got {extent}"
+                )
+        if rows * cols * dtype.itemsize >= 2**63:
+            raise ValueError(f"a tile must be smaller than 2**63 bytes; got {rows} x {cols} of {dtype}")
+
+    @property
+    def inner_shape(self) -> tuple[int, int]:
+        """The rows and columns of a box.
+
+        >>> cannops.TileLayout(32, 32, np.float32, "ZN").inner_shape
+        (8, 16)
+        """
+        return _inner_shape(self.order, self.fractal_size, self.dtype.itemsize)
+
+    @cached_property
+    def _placement(self) -> Placement:
+        """In elements."""
+        if self.order in ("ND", "DN"):
+            steps = (self.cols, 1) if self.order == "ND" else (1, self.rows)
+            return Placement(*map(Stride.plain, steps))
+        height, width = self.inner_shape
+        box = height * width
+        outer = (self.cols * height, box) if self.order[0] == "Z" else (box, self.rows * width)
+        inner = (width, 1) if self.order[1] == "Z" else (1, height)
+        return Placement(Stride(height, inner[0], outer[0]), Stride(width, inner[1], outer[1]))
+
+    def offset(self, r: Any, c: Any) -> Any:
+        """Where element (r, c) is in a tile's data. Takes integers, or arrays of them that broadcast.
+
+        >>> cannops.TileLayout(8, 2, np.float32, "DN").offset([0, 1], 1)
+        array([8, 9])
+        """
+        rows, cols = self._placement
+        offsets = rows.offset(_indices(r, "r", self.rows)) + cols.offset(_indices(c, "c", self.cols))
+        return offsets if np.ndim(offsets) else int(offsets)
+
+
+def _indices(index: Any, name: str, extent: int) -> Any:
+    indices = np.asarray(index)
+    if indices.dtype.kind not in "iu" and indices.size and type(index) is not int:
+        raise TypeError(f"{name} must be an integer or an array of integers; got {indices.dtype}")
+    outside = indices[(indices < 0) | (indices >= extent)]
+    if outside.size:
+        raise ValueError(f"{name} must be from 0 to {extent - 1}; got {outside[0]}")
+    return indices.astype(np.int64)
+
+
+def padded_layout(rows: int, cols: int, dtype: DType, order: str, fractal_size: int) -> TileLayout:
+    """The smallest layout of whole boxes that holds rows x cols."""
+    multiples = _multiples(*_checked_format(order, fractal_size), dtype.itemsize)
+    rows, cols = (max(-(-n // step), 1) * step for n, step in zip((rows, cols), multiples, strict=True))
+    return TileLayout(rows, cols, dtype, order, fractal_size)

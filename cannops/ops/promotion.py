@@ -1,0 +1,48 @@
+"""The dtype in which gcd compares its operands."""
+
+import math
+from fractions import Fraction
+
+import ml_dtypes
+import numpy as np
+
+from cannops._dtypes import BFLOAT16, FLOATS, INTEGERS, NUMBERS, Array, DType
+
+_FLOAT32, _FLOAT64, _INT64, _UINT64 = map(np.dtype, ("float32", "float64", "int64", "uint64"))
+
+
+def _promote(first: DType, second: DType) -> DType:
+    floats = [dtype for dtype in (first, second) if dtype in FLOATS]
+    if not floats:
+        return _UINT64 if _UINT64 in (first, second) else np.promote_types(first, second)
+    if first != second and [dtype.itemsize for dtype in floats] == [2, 2]:
+        return _FLOAT32
+    return max(floats, key=lambda dtype: dtype.itemsize)
+
+
+# PyTorch's rules; a signed integer with uint64, which it and NumPy refuse, gives uint64.
+PROMOTED = {(first, second): _promote(first, second) for first in NUMBERS for second in NUMBERS}
+
+
+def _rounded(value: int | float, bits: int) -> int | float:
+    if not math.isfinite(value) or abs(value) >= 2.0**128:
+        return value
+    last_place = Fraction(2) ** (math.frexp(value)[1] - bits)
+    return float(round(Fraction(value) / last_place) * last_place)
+
+
+def weak_scalar(value: int | float, name: str, other: DType | None) -> Array:
+    """A Python number beside an array of dtype `other`, or beside another Python number, as in NumPy 2."""
+    if other is None or other in INTEGERS:
+        if isinstance(value, float):
+            return np.array(value)
+        dtype = other if other is not None else _UINT64 if value >= 2**63 else _INT64
+        if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            raise OverflowError(f"{name} is a Python integer that does not fit {dtype}; use a wider dtype")
+        return np.array(value, dtype)
+    if isinstance(value, int) and value.bit_length() >= 1024:
+        raise OverflowError(f"{name} is a Python integer too large for any float")
+    if other == BFLOAT16 or (isinstance(value, int) and other != _FLOAT64):
+        value = _rounded(value, ml_dtypes.finfo(other).nmant + 1)  # a cast would round twice
+    with np.errstate(over="ignore"):
+        return np.array(float(value)).astype(other)

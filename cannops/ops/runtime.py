@@ -1,0 +1,48 @@
+"""What the kernels run on."""
+
+from typing import Any
+
+from cannops import __version__, _ext
+from cannops._ext import _cpu
+from cannops.ops.checks import as_count
+
+
+def set_num_threads(n: int | None) -> None:
+    """Sets how many threads a call may use, for the whole process. None restores the default.
+
+    The default follows OMP_NUM_THREADS, or else CPU affinity and the container's quota. threadpoolctl can lower
+    either. A forked child, and a build without OpenMP, always use one.
+
+    >>> cannops.set_num_threads(1)
+    >>> cannops.get_num_threads()
+    1
+    >>> cannops.set_num_threads(None)
+    """
+    count = 0 if n is None else as_count(n, "n", least=1)
+    if count > _cpu.THREAD_LIMIT:
+        raise ValueError(f"n must be at most {_cpu.THREAD_LIMIT}; got {count}")
+    _cpu.request_threads(count)
+
+
+def get_num_threads() -> int:
+    """How many threads a large call from this thread would use now.
+
+    >>> cannops.get_num_threads() >= 1
+    True
+    """
+    return _cpu.thread_count()
+
+
+def info() -> dict[str, Any]:
+    """The version, the instruction-set level in use and those on offer, the threads, and whether OpenMP is in.
+
+    >>> sorted(cannops.info())
+    ['isa', 'isas', 'openmp', 'threads', 'version']
+    """
+    return {
+        "version": __version__,
+        "isa": _ext.kernels.ISA,
+        "isas": list(_ext.ISAS),
+        "threads": get_num_threads(),
+        "openmp": _cpu.OPENMP,
+    }

@@ -1,0 +1,43 @@
+"""The logistic function."""
+
+from typing import Any
+
+import numpy as np
+
+from cannops import _ext
+from cannops._dtypes import FLOATS
+from cannops.ops import lazy
+from cannops.ops.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops.ops.checks import allocate, check_out_shape, dtype_of
+
+_SHORT_PATH_DTYPES = frozenset(FLOATS)
+_SHORT_PATH_SIZE = 1 << 20
+
+
+def sigmoid(x: Any, /, *, out: Any = None) -> Any:
+    """1 / (1 + exp(-x)) in the dtype of x: float16, bfloat16, float32 or float64.
+
+    The 16-bit types are correctly rounded. The others are within 2 ulp, far into both tails.
+
+    >>> cannops.sigmoid(np.float32([0, -20, np.inf]))
+    array([5.0000000e-01, 2.0611537e-09, 1.0000000e+00], dtype=float32)
+    """
+    if (
+        type(x) is np.ndarray
+        and out is None
+        and x.dtype in _SHORT_PATH_DTYPES
+        and 1 < x.size < _SHORT_PATH_SIZE
+    ):
+        result = np.empty(x.shape, x.dtype)
+        _ext.kernels.sigmoid(x, result)
+        return result
+
+    if is_lazy(x):
+        return lazy.elementwise(sigmoid, (x,), dtype_of(x, "x", FLOATS), out)
+    array = as_array(x, "x")
+    dtype = dtype_of(array, "x", FLOATS)
+    target = allocate(array.shape, dtype) if out is None else as_output(out)
+    dtype_of(target, "out", (dtype,))
+    check_out_shape(target, array.shape)
+    _ext.kernels.sigmoid(array, target)
+    return scalar_like(target, x) if out is None else written(out)

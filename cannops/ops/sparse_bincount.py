@@ -1,0 +1,102 @@
+"""Bincount over the entries of a sparse tensor, as the device's SparseBincount takes them."""
+
+from typing import Any
+
+from cannops import _ext
+from cannops._dtypes import INTEGERS, Array
+from cannops.npu import Device
+from cannops.tiling import SparseBincountTilingData
+from cannops.tiling.bincount import Key
+from cannops.ops.arrays import as_output, like, written
+from cannops.ops.checks import as_count, check_out_shape
+from cannops.ops.counting import (
+    FLOAT32,
+    Histogram,
+    as_size,
+    as_values,
+    as_weights,
+    check_entries,
+    drops_invalid,
+    sum_dtype,
+    summation_of,
+)
+from cannops.ops.offload import sparse_bincount_on_device
+
+
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    binary_output: bool = False,
+    deterministic: bool = False,
+    precise: bool = False,
+    invalid: str = "raise",
+    dtype: Any = None,
+    out: Any = None,
+    device: str | Device = "cpu",
+) -> Any:
+    """Adds each entry's weight, or 1, to bin values[i] of row indices[i, 0].
+
+    `indices` is (N, R) and `dense_shape` has R extents. The result is (dense_shape[0], size), or (size,) if R
+    is 1; counts are float32, as on the device. The options are those of `bincount`, and `device` that of `gcd`.
+
+    >>> cannops.sparse_bincount([[0, 0], [0, 2], [1, 1]], [0, 2, 2], (2, 3), 3)
+    array([[1., 0., 1.],
+           [0., 0., 1.]], dtype=float32)
+    """
+    entries, positions = as_values(values, "values"), as_values(indices, "indices", INTEGERS)
+    extents = as_values(dense_shape, "dense_shape", INTEGERS)
+    if entries.ndim != 1:
+        raise ValueError(f"values must have 1 axis; got shape {entries.shape}")
+    if extents.ndim != 1 or not extents.size:
+        raise ValueError(f"dense_shape must list at least one extent; got shape {extents.shape}")
+    dense = tuple(as_count(extent, "each extent of dense_shape") for extent in extents.tolist())
+    if positions.shape != (len(entries), len(dense)):
+        raise ValueError(
+            f"indices must have shape {len(entries), len(dense)}, a row for each value and a column for each "
+            f"extent of dense_shape; got {positions.shape}"
+        )
+    size, drop, addends = as_size(size), drops_invalid(invalid), as_weights(weights, entries.shape)
+    target = None if out is None else as_output(out)
+    dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target, FLOAT32)
+    rows, shape = (None, (size,)) if len(dense) == 1 else (positions[:, 0], (dense[0], size))
+    summation = summation_of(binary_output, deterministic, precise)
+    histogram = Histogram(
+        shape, dtype, entries.dtype, summation, target, "pass a smaller size or dense_shape"
+    )
+
+    computed = None
+    if device != "cpu":
+        if not drop:
+            check_entries(entries, "values", rows, dense[0])
+        modes = {"binary_output": binary_output, "deterministic": deterministic, "precise": precise}
+        computed = sparse_bincount_on_device(
+            device, positions, entries, dense, size, addends, dtype=dtype, **modes
+        )
+    if computed is None:
+        histogram.count(histogram.bins, entries, addends, rows=rows)
+        if histogram.suspect and not drop:
+            check_entries(entries, "values", rows, dense[0])
+        histogram.finish()
+    else:
+        histogram.result[...] = computed
+    return like(histogram.result, indices, values, weights) if out is None else written(out)
+
+
+def run_tiling(
+    tiling: SparseBincountTilingData, key: int, indices: Array, values: Array, weights: Array, output: Array
+) -> None:
+    """Runs a blob and key that the caller has proved to stay inside these packed arrays."""
+    one_row, count = key & Key.ONE_DIMENSIONAL, tiling.num_values
+    output[...] = 0
+    _ext.kernels.bincount(
+        values[:count],
+        weights[:count] if key & Key.WEIGHTED else None,
+        output[0] if one_row else output,
+        summation_of(*(bool(key & bit) for bit in (Key.BINARY_OUTPUT, Key.DETERMINISTIC, Key.PRECISE))),
+        rows=None if one_row else indices.reshape(-1),
+        blob=bytes(tiling),
+    )

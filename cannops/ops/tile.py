@@ -1,0 +1,121 @@
+"""Tiles: data in a layout, with a valid region."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from cannops._dtypes import native
+from cannops.ops.arrays import as_array, is_tensor, is_writable, like
+from cannops.ops.checks import allocate, as_count, dtype_of
+from cannops.ops.layout import TileLayout, padded_layout
+from cannops.ops.nz import as_matrices, pack, unpack
+from cannops.ops.placement import Placement
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """All about a tile but its address. Equal ones are usually one object, so they make quick cache keys."""
+
+    layout: TileLayout
+    valid: tuple[int, int]
+    batch: tuple[int, ...]
+    placement: Placement  # in bytes
+    writable: bool
+
+
+_shared_geometry = lru_cache(maxsize=1024)(Geometry)
+
+
+class Tile:
+    """A tile, or a batch of tiles along the leading axes of `data`, whose last axis has rows * cols elements.
+
+    `data` is used without a copy and defaults to zeros. `valid` is the (rows, cols) of the top-left region that
+    operations work on, and defaults to the whole tile.
+
+    >>> tile = cannops.Tile(cannops.TileLayout(16, 32, np.int16, "NZ"), valid=(3, 18))
+    >>> tile.data.shape, tile.to_array().shape
+    ((512,), (3, 18))
+    """
+
+    __slots__ = ("_array", "_geometry", "_tensor")
+
+    def __init__(self, layout: TileLayout, data: Any = None, valid: tuple[int, int] | None = None) -> None:
+        if not isinstance(layout, TileLayout):
+            raise TypeError(f"layout must be a TileLayout; got {type(layout).__name__}")
+        valid, size = _checked_region(layout, valid), layout.rows * layout.cols
+        array = allocate((size,), layout.dtype, zeroed=True) if data is None else as_array(data, "data")
+        dtype_of(array, "data", (layout.dtype,))
+        if array.shape[-1:] != (size,):
+            raise ValueError(
+                f"data must have shape (..., {size}) for a {layout.rows} x {layout.cols} tile; got "
+                f"{array.shape}. Tile.from_array takes a matrix."
+            )
+        # A view of its own: the kernels rely on a shape that the caller cannot change.
+        self._array = array.view()
+        self._tensor = data if is_tensor(data) else None
+        placement = layout._placement.scaled(array.strides[-1])
+        self._geometry = _shared_geometry(layout, valid, array.shape[:-1], placement, is_writable(array))
+
+    @classmethod
+    def from_array(cls, a: Any, order: str = "ND", fractal_size: int = 512) -> "Tile":
+        """A copy of the matrices (..., rows, cols), padded with zeros. They become the valid region.
+
+        >>> cannops.Tile.from_array(np.ones((17, 18), np.float16), "NZ")
+        Tile(32 x 32 float16 NZ, valid=(17, 18))
+        """
+        matrices = as_matrices(a)
+        *batch, rows, cols = matrices.shape
+        layout = padded_layout(rows, cols, dtype_of(matrices, "a"), order, fractal_size)
+        data = allocate((*batch, layout.rows * layout.cols), matrices.dtype)
+        pack(data, layout._placement.scaled(data.itemsize), (layout.rows, layout.cols), matrices)
+        if not data.dtype.isnative:
+            data = data.byteswap(inplace=True).view(native(data.dtype))
+        return cls(layout, like(data, a), (rows, cols))
+
+    def to_array(self) -> Any:
+        """A row-major copy of the valid region.
+
+        >>> cannops.Tile.from_array([[1, 2], [3, 4]], "ZN").to_array()
+        array([[1, 2],
+               [3, 4]])
+        """
+        matrices = allocate(self._geometry.batch + self.valid, self._array.dtype)
+        unpack(matrices, self._array, self._geometry.placement)
+        return like(matrices, self._tensor)
+
+    @property
+    def layout(self) -> TileLayout:
+        return self._geometry.layout
+
+    @property
+    def valid(self) -> tuple[int, int]:
+        return self._geometry.valid
+
+    @property
+    def data(self) -> Any:
+        """A view of the storage, of shape (..., rows * cols); a tensor if the tile was made from one."""
+        return self._array.view() if self._tensor is None else self._tensor
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tile, (self.layout, self.data, self.valid)
+
+    def __repr__(self) -> str:
+        layout, batch = self.layout, self._geometry.batch
+        fractal = f" fractal {layout.fractal_size}" if layout.fractal_size != 512 else ""
+        kind = f"{layout.rows} x {layout.cols} {layout.dtype} {layout.order}{fractal}"
+        return f"Tile({kind}, valid={self.valid}{f', batch={batch}' if batch else ''})"
+
+
+def _checked_region(layout: TileLayout, valid: Any) -> tuple[int, int]:
+    if valid is None:
+        return layout.rows, layout.cols
+    if not np.iterable(valid):
+        raise TypeError(f"valid must be a pair (rows, cols); got {valid!r}")
+    extents = tuple(as_count(extent, "each extent of valid") for extent in valid)
+    if len(extents) != 2 or extents[0] > layout.rows or extents[1] > layout.cols:
+        raise ValueError(
+            f"valid must be a pair (rows, cols) within {layout.rows} x {layout.cols}; got {extents}"
+        )
+    return extents[0], extents[1]

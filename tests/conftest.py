@@ -1,0 +1,36 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+import cannops
+from cannops import _ext
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", params=_ext.ISAS)
+def isa(request):
+    """Runs the test on each instruction-set level."""
+    before = cannops.info()["isa"]
+    _ext.select(request.param)
+    yield request.param
+    _ext.select(before)
+
+
+@pytest.fixture(params=[1, 2, 7], ids="{}-threads".format)
+def threads(request):
+    cannops.set_num_threads(request.param)
+    yield request.param
+    cannops.set_num_threads(None)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(20261225)
+
+
+def pytest_report_header():
+    return f"cannops {cannops.info()} from {os.path.dirname(cannops.__file__)}"

@@ -1,0 +1,108 @@
+import copy
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import cannops
+from cannops import BincountAccumulator
+from oracles import DATA, FLOATS, assert_same, exact_bincount, peak_bytes, random_bits
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+@pytest.mark.parametrize("dtype", [None, "i1", "i8", "u8", *FLOATS], ids=str)
+@pytest.mark.parametrize("size", [5, 300, 20_000])
+def test_any_split_and_merge_order_give_one_precise_call(dtype, size, strategy, rng):
+    values = rng.integers(-1, size + 1, 2000)
+    weights = None if dtype is None else random_bits(rng, 2000, dtype)
+    order = (
+        np.arange(2000) if dtype is None else np.argsort(weights.view(f"u{weights.itemsize}"))
+    )  # narrow chunks
+    parts = [BincountAccumulator(size, weights_dtype=dtype, invalid="drop") for _ in range(4)]
+    for chunk in np.split(order, np.sort(rng.integers(0, 2000, 12))):
+        parts[rng.integers(4)].update(values[chunk], None if dtype is None else weights[chunk])
+    total = parts[2].merge(parts[0]).merge(pickle.loads(pickle.dumps(parts[3].merge(parts[1]))))
+    for result in ("f4", "f8"):
+        expected = cannops.bincount(values, weights, size=size, precise=True, invalid="drop", dtype=result)
+        assert_same(total.result(result), expected)
+    assert_same(expected, exact_bincount(values, np.ones(2000) if dtype is None else weights, size, "f8"))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_doubling_fills_every_limb(dtype):
+    largest, tiny = np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal
+    up = BincountAccumulator(1, weights_dtype=dtype).update([0, 0], np.array([largest, tiny]))
+    down = BincountAccumulator(1, weights_dtype=dtype).update([0], np.array([-largest]))
+    for _ in range(60):
+        up.merge(up), down.merge(down)
+    assert (up.result()[0], down.result()[0]) == (np.inf, -np.inf)
+    assert up.merge(down).result()[0] == float(tiny) * 2**60
+    with pytest.raises(OverflowError, match="entries"):
+        up.merge(up)
+
+
+def test_failures_change_nothing():
+    total = BincountAccumulator(3).update([0] * 5 + [2]).update([1, 1])
+    for call, error in [
+        (lambda: total.update([0, -1]), ValueError),
+        (lambda: total.update([[0]]), ValueError),
+        (lambda: total.update([0.5]), TypeError),
+        (lambda: total.update([0], [1.0]), TypeError),
+        (lambda: total.merge(BincountAccumulator(4)), ValueError),
+        (lambda: total.merge(BincountAccumulator(3, weights_dtype="f8")), TypeError),
+        (lambda: total.merge([1, 2, 3]), TypeError),
+    ]:
+        with pytest.raises(error):
+            call()
+    assert_same(total.result(), np.array([5, 2, 1]))
+
+
+def test_weights_must_fit_and_results_too():
+    floats = BincountAccumulator(1, weights_dtype="f4")
+    for weights in (None, [1.0], [1]):
+        with pytest.raises(TypeError, match="float32"):
+            floats.update([0], weights)
+    with pytest.raises(TypeError, match="float result"):
+        floats.result("i8")
+    whole = BincountAccumulator(1, weights_dtype="i8").update([0, 0], [2**62, 2**62])
+    with pytest.raises(OverflowError):
+        whole.result()
+    assert whole.update([0], [-1]).result()[0] == 2**63 - 1
+
+
+@pytest.mark.parametrize(("dtype", "bytes_per_bin"), [(None, 32), ("f4", 96), ("f8", 552)])
+def test_memory_is_as_documented_and_does_not_grow(dtype, bytes_per_bin):
+    def fill():
+        total = BincountAccumulator(10_000, weights_dtype=dtype)
+        for k in range(300):
+            total.update([k], dtype and np.ones(1, dtype))
+
+    assert 0 <= peak_bytes(fill) - 10_000 * bytes_per_bin < 100_000
+
+
+def test_threads_may_share_one():
+    total, values = BincountAccumulator(1000), np.arange(100_000) % 1000
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: total.update(values), range(40)))
+    assert (copy.copy(total).update(values).result() == 4100).all()
+    assert (total.result() == 4000).all()
+
+
+def test_pickles_of_format_1_open():
+    counts, floats, doubles = pickle.loads(bytes.fromhex((DATA / "accumulators_v1.pickle.hex").read_text()))
+    assert_same(counts.update([1, -1]).result(), np.array([5, 3, 1]))
+    assert_same(floats.update([0], np.float32([-(2.0**100)])).result(), np.float32([1, np.inf, np.nan]))
+    assert_same(doubles.update([0], [-1e308]).result(), np.array([5e-324, -np.inf, -0.1]))
+
+
+def test_newer_and_damaged_pickles_are_refused():
+    state = BincountAccumulator(2).update([1]).__getstate__()
+    for change, message in [
+        ({"version": 2}, "upgrade"),
+        ({"size": 3}, "damaged"),
+        ({"planes": {9: b""}}, "damaged"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            BincountAccumulator.__new__(BincountAccumulator).__setstate__(state | change)

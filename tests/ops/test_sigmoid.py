@@ -1,0 +1,108 @@
+import functools
+from fractions import Fraction
+
+import mpmath
+import numpy as np
+import pytest
+
+import cannops
+from oracles import BFLOAT16, FLOATS, assert_same, awkward_views, numbers, peak_bytes, random_bits, rounded
+
+pytestmark = pytest.mark.usefixtures("isa")
+
+
+def true_sigmoid(x):
+    """To 100 bits. Beyond 800 every float type gives 0 or 1."""
+    with mpmath.workprec(100):
+        _, significand, exponent, _ = (1 / (1 + mpmath.exp(-max(min(x, 800), -800))))._mpf_
+    return int(significand) * Fraction(2) ** exponent
+
+
+@functools.cache
+def table_of(dtype):
+    inputs = numbers(np.arange(65536, dtype="u2").view(dtype))
+    # Outside these bounds the result is 1/2, 0 or 1 by a wide margin.
+    shortcut = np.where(np.isnan(inputs), np.nan, np.where(np.abs(inputs) < 1, 0.5, np.greater(inputs, 0)))
+    slow = [2**-16 < abs(x) < 128 for x in inputs]
+    shortcut[slow] = [rounded(true_sigmoid(x), dtype) for x in np.array(inputs)[slow].tolist()]
+    return shortcut.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+def test_all_16_bit_inputs_are_correctly_rounded(dtype, threads):
+    assert_same(cannops.sigmoid(np.arange(65536, dtype="u2").view(dtype)), table_of(dtype))
+
+
+def float32_errors(x):
+    """In units of the true result's last place."""
+    result = cannops.sigmoid(x)
+    assert ((result >= 0) & (result <= 1)).all()
+    with np.errstate(over="ignore"):
+        true = 1 / (1 + np.exp(-np.maximum(x.astype("f8"), -200)))
+    return np.abs(result - true) / np.ldexp(1.0, np.maximum(np.frexp(true)[1] - 24, -149))
+
+
+def test_float32_is_within_2_ulp(rng):
+    anything = random_bits(rng, 200_000, "f4")
+    x = np.concatenate([rng.uniform(-110, 25, 500_000).astype("f4"), anything[~np.isnan(anything)]])
+    assert float32_errors(x).max() < 2
+
+
+@pytest.mark.slow
+def test_every_float32():
+    worst = 0
+    for start in range(0, 2**32, 2**18):
+        x = np.arange(start, start + 2**18).astype("u4").view("f4")
+        nan = np.isnan(x)
+        assert np.isnan(cannops.sigmoid(x[nan])).all()
+        worst = max(worst, float32_errors(x[~nan]).max(initial=0))
+    print(f"worst error: {worst:.3f} ulp")
+    assert worst < 2
+
+
+def test_float64_is_within_2_ulp(rng):
+    x = np.concatenate([rng.uniform(*span, 1500) for span in [(-750, -700), (-700, -40), (-40, 40), (-2, 2)]])
+    for value, result in zip(x.tolist(), cannops.sigmoid(x).tolist(), strict=True):
+        true = true_sigmoid(value)
+        assert abs(Fraction(result) - true) < 2 * Fraction(float(np.spacing(float(true)))), value
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_limits(dtype):
+    x = np.array([100, np.inf, -np.inf, np.nan, 0, -0.0, -1000], dtype)
+    assert_same(cannops.sigmoid(x), np.array([1, 1, 0, np.nan, 0.5, 0.5, 0], dtype))
+
+
+def test_the_lower_tail_is_not_flushed():
+    assert cannops.sigmoid(np.float32([-17.5, -20])).view("u4").tolist() == [0x32D7B174, 0x310DA433]
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_bits_do_not_depend_on_position_or_threads(dtype, threads, rng):
+    x = rng.uniform(-30, 30, 67).astype(dtype)
+    alone = np.array([cannops.sigmoid(value) for value in x], dtype)
+    for n in (2, 7, 8, 9, 33, 16383, 16384, 16385, 70_001):
+        assert_same(cannops.sigmoid(np.resize(x, n)), np.resize(alone, n))
+    matrix, expected = np.resize(x, (190, 90)), np.resize(alone, (190, 90))
+    for view in awkward_views(matrix):
+        assert_same(cannops.sigmoid(view), expected)
+    for view in list(awkward_views(matrix)):
+        assert cannops.sigmoid(view, out=view) is view
+        assert np.array_equal(view, expected)
+
+
+def test_overlap_and_memory():
+    x = np.linspace(-5, 5, 100_001)
+    expected = cannops.sigmoid(x[:-1])
+    assert_same(cannops.sigmoid(x[:-1], out=x[1:]), expected)
+    assert peak_bytes(lambda: cannops.sigmoid(x[::2], out=x[::2])) < 20_000
+    assert cannops.sigmoid(np.empty((0, 3), BFLOAT16)).shape == (0, 3)
+
+
+def test_bad_input():
+    with pytest.raises(TypeError, match="x must be one of float16.*got int64"):
+        cannops.sigmoid([1])
+    with pytest.raises(TypeError, match="out must be .*float64; got float32"):
+        cannops.sigmoid([1.0], out=np.zeros(1, "f4"))
+    with pytest.raises(ValueError, match="out must have shape"):
+        cannops.sigmoid([1.0], out=np.zeros(2))

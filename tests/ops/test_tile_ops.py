@@ -1,0 +1,133 @@
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import cannops
+from cannops import Tile, TileLayout
+from oracles import BFLOAT16, FLOATS, INTEGERS, assert_same, peak_bytes, random_bits
+
+pytestmark = pytest.mark.usefixtures("isa")
+FORMATS = list(itertools.product(["ND", "DN", "NZ", "ZN", "ZZ", "NN"], [512, 1024, 32]))
+REFERENCES = {
+    cannops.tadd: np.add,
+    cannops.tsub: np.subtract,
+    cannops.tmul: np.multiply,
+    cannops.tmax: lambda a, b: np.where(a < b, b, a),
+    cannops.tmin: lambda a, b: np.where(b < a, b, a),
+}
+
+
+def check(operation, dst, src0, src1):
+    """Compares all of dst's storage, so a write outside the valid region shows too."""
+    where = np.ix_(*map(np.arange, dst.valid))
+    expected = dst.data.copy()
+    with np.errstate(all="ignore"):
+        a, b = (tile.data[..., tile.layout.offset(*where)] for tile in (src0, src1))
+        expected[..., dst.layout.offset(*where)] = REFERENCES[operation](a, b)
+    assert operation(dst, src0, src1) is dst
+    assert_same(dst.data, expected)
+
+
+def random_tile(rng, layout, valid=None, batch=()):
+    return Tile(layout, random_bits(rng, (*batch, layout.rows * layout.cols), layout.dtype), valid)
+
+
+@pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)
+@pytest.mark.parametrize("operation", REFERENCES)
+def test_every_dtype_in_every_layout(operation, dtype, rng):
+    for form, valid in itertools.product(FORMATS, [None, (35, 71), (0, 5)]):
+        layout = TileLayout(64, 96, dtype, *form)
+        check(operation, *(random_tile(rng, layout, valid) for _ in range(3)))
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
+@pytest.mark.parametrize("operation", REFERENCES)
+def test_every_16_bit_float_against_edge_values(operation, dtype):
+    layout = TileLayout(256, 256, dtype)
+    edges = np.array(
+        [0, 1, 2, 0x3FF, 0x400, 0x1000, 0x3800, 0x3C01, 0x3F81, 0x7BFF, 0x7C00, 0x7F7F, 0x7F80, 0x7FFF], "u2"
+    )
+    partners = np.repeat(np.concatenate([edges, edges | 0x8000])[:, None], 65536, 1).view(dtype)
+    everything = Tile(layout, np.arange(65536, dtype="u2").view(dtype))
+    check(operation, Tile(layout, np.zeros_like(partners)), everything, Tile(layout, partners))
+    check(operation, Tile(layout, np.zeros_like(partners)), Tile(layout, partners), everything)
+
+
+@given(
+    st.tuples(*[st.sampled_from(FORMATS)] * 3),
+    st.sampled_from(["i1", "f2", "f4", "i8"]),
+    st.tuples(st.integers(0, 96), st.integers(0, 96)),
+    st.sampled_from([(), (3,), (2, 0), (2, 2)]),
+)
+def test_operands_of_different_layouts_and_capacities(forms, dtype, valid, batch):
+    rng = np.random.default_rng(valid)
+    dst, src0, src1 = (TileLayout(96 + 32 * k, 160 - 32 * k, dtype, *form) for k, form in enumerate(forms))
+    check(
+        cannops.tsub,
+        random_tile(rng, dst, valid, batch),
+        random_tile(rng, src0, None, batch),
+        random_tile(rng, src1),
+    )
+
+
+@pytest.mark.parametrize("order", ["ND", "DN", "NZ", "ZN", "ZZ", "NN"])
+def test_large_tiles_and_batches_on_threads(order, threads, rng):
+    large, small = TileLayout(528, 544, "f4", order), TileLayout(16, 16, "f2", order)
+    for layout, valid, batch in [
+        (large, None, ()),
+        (large, (519, 531), ()),
+        (small, None, (1100,)),
+        (small, (9, 15), (2100,)),
+    ]:
+        check(cannops.tadd, *(random_tile(rng, layout, valid, batch) for _ in range(3)))
+
+
+def test_every_valid_region_of_a_tile_with_ragged_rows(rng):
+    nz, zz = TileLayout(19, 16, "f4", "NZ"), TileLayout(19, 16, "f4", "ZZ", 1024)
+    for valid in np.ndindex(20, 17):
+        check(cannops.tadd, random_tile(rng, nz, valid), random_tile(rng, zz), random_tile(rng, nz))
+
+
+def test_dst_may_share_memory_with_the_sources(threads, rng):
+    nz, dn = TileLayout(320, 320, "i4", "NZ"), TileLayout(320, 320, "i4", "DN")
+    data = random_bits(rng, (3, 320 * 320 * 2), "i4")
+    tile = Tile(nz, data[:, : 320 * 320])
+    check(cannops.tadd, tile, tile, tile)
+    check(cannops.tsub, tile, Tile(dn, tile.data), tile)
+    check(cannops.tsub, tile, Tile(nz, data[:, ::2]), Tile(nz, tile.data[0]))
+    check(cannops.tadd, Tile(nz, data[:, 1 : 320 * 320 + 1]), tile, tile)
+
+
+def test_byte_order_and_memory(rng):
+    layout = TileLayout(512, 512, "i4", "ZN")
+    dst, a = Tile(layout, np.zeros(512 * 512, ">i4")), random_tile(rng, TileLayout(512, 512, "i4"))
+    assert peak_bytes(lambda: cannops.tadd(dst, dst, a)) < 20_000
+    assert np.array_equal(dst.to_array(), a.to_array())
+
+
+def test_known_results():
+    layout = TileLayout(16, 32, "i2", "NZ")
+    dst, ones, twos = (Tile(layout, np.full(512, value, "i2"), (3, 18)) for value in (-7, 1, 2))
+    data = cannops.tadd(dst, ones, twos).data
+    assert ((data == 3).sum(), *data[[289, 48, 258]]) == (54, 3, -7, -7)
+    tile = Tile.from_array(np.array([[0x3FC0]], "u2").view(BFLOAT16))
+    assert cannops.tadd(tile, tile, tile).to_array().view("u2") == 0x4040
+
+
+def test_bad_operands_leave_dst_untouched():
+    layout = TileLayout(2, 8, "f4")
+    dst, good = Tile(layout, np.ones(16, "f4")), Tile(layout)
+    for source, error, message in [
+        (np.zeros(16, "f4"), TypeError, "must be Tiles"),
+        (Tile(TileLayout(2, 8, "i4")), TypeError, "src1 must have the dtype"),
+        (Tile(layout, valid=(2, 7)), ValueError, "src1 must cover"),
+        (Tile(layout, np.zeros((2, 16), "f4")), ValueError, "batch of src1"),
+    ]:
+        with pytest.raises(error, match=message):
+            cannops.tadd(dst, good, source)
+    assert (dst.data == 1).all()
+    with pytest.raises(ValueError, match="dst must be writable"):
+        cannops.tadd(Tile(layout, np.frombuffer(bytes(64), "f4")), good, good)
