@@ -1,0 +1,211 @@
+"""The one table of benchmark cases."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+import contests
+import numpy as np
+
+from cannops._dtypes import Array
+
+rng = np.random.default_rng(0)
+GCD, ENTRIES = 2**22, 2**24
+
+
+class Case(NamedTuple):
+    group: str
+    name: str
+    build: Callable[[], contests.Contest]
+    target: float | None = None  # the least speed-up over the fastest peer
+    own_limit: float | None = None  # the most that we may take, relative to our own time on easier input
+    headline: bool = False
+
+
+def full_range(dtype: str, *shape: int) -> Array:
+    """Without the least value, on which PyTorch's gcd overflows."""
+    return rng.integers(-np.iinfo(dtype).max, np.iinfo(dtype).max, shape or GCD, dtype, endpoint=True)
+
+
+def below(limit: int, n: int | tuple[int, ...], dtype: str = "int32") -> Array:
+    return rng.integers(0, limit, n, dtype)
+
+
+def normal(n: int | tuple[int, ...], dtype: str = "float32") -> Array:
+    return rng.standard_normal(n, np.float32 if dtype != "float64" else np.float64).astype(dtype)
+
+
+def wide(n: int, exponents: int, dtype: str = "float32") -> Array:
+    return np.ldexp(normal(n, dtype), rng.integers(-exponents, exponents, n, np.int32))
+
+
+def fibonacci(dtype: str) -> tuple[Array, Array]:
+    a, b = 1, 2
+    while a + b <= np.iinfo(dtype).max:
+        a, b = b, a + b
+    return np.full(GCD, a, dtype), np.full(GCD, b, dtype)
+
+
+def gcd_cases() -> Iterator[Case]:
+    def case(name: str, operands: Callable[[], tuple[Array, Array]], own: str | None = None, **rest) -> Case:
+        return Case("gcd", name, lambda: contests.gcd(*operands(), own), own_limit=own and 1.5, **rest)
+
+    for dtype, target in {"int8": 25, "int16": 20, "int32": 14, "int64": 6}.items():
+        yield case(dtype, lambda d=dtype: (full_range(d), full_range(d)), target=target, headline=True)
+    yield case("int64 below 1,000", lambda: (below(1000, GCD, "int64"), below(1000, GCD, "int64")), target=10)
+    for dtype in ("int32", "int64"):
+        hard = {
+            "Fibonacci": fibonacci,
+            "lopsided": lambda d: (full_range(d), below(4, GCD, d) + 1),
+            "90 % zeros": lambda d: (
+                full_range(d) * (below(10, GCD) == 0),
+                full_range(d) * (below(10, GCD) == 0),
+            ),
+            "1 % huge": lambda d: (
+                np.where(below(100, GCD), below(100, GCD, d), full_range(d)),
+                below(100, GCD, d),
+            ),
+        }
+        for name, operands in hard.items():
+            yield case(f"{dtype}, {name}", partial(operands, dtype), target=1)
+    mixed = [("float32", "float32", 2**31), ("float16", "float16", 2**15), ("bfloat16", "bfloat16", 2**30)]
+    mixed += [("float64", "float64", 2**62), ("int32", "float32", 2**30), ("int16", "float16", 2**14)]
+    mixed += [("uint8", "bfloat16", 2**8), ("int16", "int32", 2**15)]
+    for first, second, limit in mixed:
+
+        def operands(dtypes: tuple[str, str] = (first, second), limit: int = limit) -> tuple[Array, ...]:
+            return tuple(below(limit - 2**7, GCD, "int64").astype(dtype) for dtype in dtypes)
+
+        yield case(f"{first} with {second}", operands, "int64" if first == "float64" else "int32")
+    int32 = partial(full_range, "int32")
+    yield case("int32, scalar", lambda: (int32(), np.array(1_234_567_890, np.int32)), "int32")
+    yield case("int32, column with row", lambda: (int32(2048, 1), int32(2048)), "int32")
+    yield case("int32, last axis of 4", lambda: (int32(GCD // 4, 4), int32(GCD // 4, 1)), "int32")
+    yield case("int32, transposed", lambda: (int32(2048, 2048), int32(2048, 2048).T), "int32")
+
+
+def bincount_cases() -> Iterator[Case]:
+    def case(name: str, size: int, weights: Callable[[], Array | None], own: bool = False, **rest) -> Case:
+        modes = {mode: True for mode in ("deterministic", "precise") if name.startswith(mode)}
+        values = rest.pop("values", partial(below, size, ENTRIES))
+
+        def build() -> contests.Contest:
+            easier = below(size, ENTRIES) if own else None
+            return contests.bincount(values(), weights(), size, easier, **modes)
+
+        return Case("bincount", f"{name}, {size:,} bins", build, **rest)
+
+    none, weights = type(None), partial(normal, ENTRIES)
+    for size in (64, 4096, 65536, 2**24):
+        yield case("counts", size, none, target=2.5 if size == 2**24 else 2, headline=size == 4096)
+    for size in (64, 4096, 65536, 2**24):
+        yield case("weights", size, weights, target=2.5 if size == 2**24 else 1.6, headline=size == 4096)
+    yield case("counts of int64", 4096, none, values=partial(below, 4096, ENTRIES, "int64"))
+    for size in (4096, 65536, 2**24):
+        skews = {"all in one": partial(np.full, ENTRIES, 7, np.int32)}
+        skews["Zipf"] = lambda size=size: ((rng.zipf(1.2, ENTRIES) - 1) % size).astype(np.int32)
+        for name, values in skews.items():
+            yield case(f"counts, {name}", size, none, True, values=values, own_limit=1.5)
+    yield case("16,384 counts", 2**24, none, values=partial(below, 2**24, 2**14))
+    yield case("deterministic", 4096, weights, target=2, headline=True)
+    yield case("deterministic", 2**24, weights)
+    for size in (64, 4096, 65536, 2**24):
+        yield case(
+            "precise",
+            size,
+            weights,
+            True,
+            target=1 if size <= 4096 else None,
+            own_limit=4,
+            headline=size == 4096,
+        )
+    for size in (4096, 65536, 2**24):
+        yield case("precise, 200 exponents", size, partial(wide, ENTRIES, 100), True, own_limit=4)
+    yield case("precise, float64", 4096, partial(normal, ENTRIES, "float64"), True, own_limit=4)
+    for size in (4096, 2**24):
+        yield case(
+            "precise, float64, 2,000 exponents",
+            size,
+            partial(wide, ENTRIES, 1000, "float64"),
+            True,
+            own_limit=4,
+        )
+    yield Case(
+        "bincount",
+        "per row, 4,096 x 4,096, 64 bins",
+        lambda: contests.row_counts(below(64, (4096, 4096)), 64),
+    )
+
+    def sparse(row_count: int, size: int, order: Callable[[Array], Array] = np.sort) -> contests.Contest:
+        rows = order(below(row_count, ENTRIES, "int64")) if row_count > 1 else None
+        return contests.sparse_bincount(rows, below(size, ENTRIES), weights(), row_count, size)
+
+    yield Case("bincount", "sparse, 1-D, 4,096 bins", partial(sparse, 1, 4096), 2.5)
+    yield Case("bincount", "sparse, sorted, 4,096 x 256", partial(sparse, 4096, 256), 3.5, headline=True)
+    yield Case("bincount", "sparse, sorted, 1,024 x 32,768", partial(sparse, 1024, 32768), 3.5)
+    yield Case("bincount", "sparse, unsorted, 4,096 x 256", partial(sparse, 4096, 256, np.asarray))
+
+
+def tile_cases() -> Iterator[Case]:
+    def add(shape: tuple[int, ...], dtype: str, *rest) -> Callable[[], contests.Contest]:
+        return lambda: contests.tile_add(normal(shape, dtype), normal(shape, dtype), *rest)
+
+    for side in (1024, 4096):
+        for dtype in ("float32", "float16", "bfloat16"):
+            # A whole tile is one run in any order, so one dtype stands for the others.
+            for order in ("ND", "DN", "NZ", "ZN", "ZZ", "NN") if dtype == "float16" else ("NZ",):
+                name = f"tadd {order} {dtype} {side:,}²"
+                yield Case(
+                    "tiles",
+                    name,
+                    add((side, side), dtype, order),
+                    1,
+                    headline=name == "tadd NZ float16 4,096²",
+                )
+        for order in ("ND", "NZ", "ZN", "ZZ"):
+            ragged = add((side, side), "float16", order, (side - 3, side - 5))
+            yield Case("tiles", f"tadd {order} float16 {side:,}², ragged", ragged, 1 / 1.3)
+    for side in (16, 64, 128):
+        yield Case(
+            "tiles", f"tadd NZ float16 4,096 tiles of {side}²", add((4096, side, side), "float16", "NZ"), 1
+        )
+    for other in ("ND", "ZN"):
+        yield Case(
+            "tiles", f"tadd NZ + {other} float16 4,096²", add((4096, 4096), "float16", "NZ", None, other)
+        )
+    for name in ("to_nz", "from_nz"):
+        convert = lambda name=name: contests.nz(normal((4096, 4096), "float16"), name == "to_nz")  # noqa: E731
+        yield Case("tiles", f"{name} float16 4,096²", convert, 2, headline=name == "to_nz")
+
+
+def sigmoid_cases() -> Iterator[Case]:
+    for dtype, target in {"float32": 1.4, "float16": 1.8, "bfloat16": 1.8, "float64": None}.items():
+        build = lambda dtype=dtype: contests.sigmoid((normal(2**20) * 2).astype(dtype))  # noqa: E731
+        yield Case("sigmoid", dtype, build, target, headline=dtype in ("float32", "float16"))
+
+
+def small_cases() -> Iterator[Case]:
+    yield Case(
+        "small", "gcd", lambda: contests.one_call("gcd", full_range("int32", 16), full_range("int32", 16)), 1
+    )
+    yield Case("small", "bincount", lambda: contests.one_call("bincount", below(16, 16, "int64")), 1)
+    yield Case("small", "sigmoid", lambda: contests.one_call("sigmoid", normal(16)), 1)
+    yield Case("small", "tadd", lambda: contests.one_tile_call(normal((1, 16))), 1)
+
+
+def scaling_cases() -> Iterator[Case]:
+    operators = {
+        "gcd int32": (GCD, lambda n: contests.gcd(full_range("int32", n), full_range("int32", n))),
+        "counts": (ENTRIES, lambda n: contests.bincount(below(4096, n), None, 4096)),
+        "tadd float32": (
+            2**24,
+            lambda n: contests.tile_add(normal((n // 16, 16)), normal((n // 16, 16)), "ND"),
+        ),
+        "sigmoid float32": (2**20, lambda n: contests.sigmoid(normal(n))),
+    }
+    for name, (usual, build) in operators.items():
+        for n in (16, 2**10, 2**14, 2**17, usual, 10 * usual):
+            yield Case("scaling", f"{name}, {n:,}", partial(build, n))
+
+
+CASES = [*gcd_cases(), *bincount_cases(), *tile_cases(), *sigmoid_cases(), *small_cases(), *scaling_cases()]

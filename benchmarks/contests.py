@@ -1,0 +1,268 @@
+"""For each operator, who races on given inputs and how the answers are verified."""
+
+import importlib
+import importlib.util
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+torch, tf = (
+    importlib.util.find_spec(name) and importlib.import_module(name) for name in ("torch", "tensorflow")
+)
+
+import cannops  # noqa: E402 (after PyTorch, so that both share one OpenMP pool)
+from cannops import _ext  # noqa: E402
+from cannops._dtypes import Array  # noqa: E402
+from cannops.ops.arrays import as_array, like  # noqa: E402
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Contest:
+    elements: int
+    ours: Call
+    peers: dict[str, Call]
+    verify: Callable[[str, Array], None]  # raises if a contender's answer is wrong
+    floor: Call | None = None  # moves the same bytes and computes nothing
+    own: Call | None = None  # cannops on easier input, where the target is relative to that
+
+
+def use_threads(count: int) -> None:
+    cannops.set_num_threads(count)
+    if torch:
+        torch.set_num_threads(count)
+    if tf:
+        tf.config.threading.set_intra_op_parallelism_threads(count)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+
+
+def peer_versions() -> dict[str, str]:
+    return {
+        name: module.__version__
+        for name, module in [("NumPy", np), ("PyTorch", torch), ("TensorFlow", tf)]
+        if module
+    }
+
+
+def answer(result: Any) -> Array:
+    return as_array(result.data if isinstance(result, cannops.Tile) else result, "result")
+
+
+def _tensor(array: Array) -> Any:
+    return like(array, torch.empty(0))
+
+
+def _equal_to(expected: Array) -> Callable[[str, Array], None]:
+    def verify(name: str, result: Array) -> None:
+        if not np.array_equal(result.reshape(expected.shape), expected):
+            raise AssertionError(f"{name} gave a wrong answer")
+
+    return verify
+
+
+def _reading(*arrays: Array | None) -> Call:
+    """One threaded pass over the bytes."""
+    words = [array.reshape(-1).view(np.uint8) for array in arrays if array is not None]
+    return lambda: [_ext.kernels.value_range(each) for each in words]
+
+
+def _copying(array: Array) -> Call:
+    out = np.empty_like(array)
+    if not torch:
+        return lambda: np.copyto(out, array)
+    to, source = _tensor(out), _tensor(array)
+    return lambda: to.copy_(source)
+
+
+def gcd(a: Array, b: Array, like_dtype: str | None = None) -> Contest:
+    """`like_dtype` adds our own time for the same values, packed in that dtype."""
+    out = cannops.gcd(a, b)
+    whole = [np.ascontiguousarray(x.astype(out.dtype).astype(np.int64)) for x in np.broadcast_arrays(a, b)]
+    contest = Contest(
+        out.size, lambda: cannops.gcd(a, b, out=out), {}, _equal_to(np.gcd(*whole).astype(out.dtype))
+    )
+    if out.dtype.kind in "iu":
+        numpy_out = np.empty_like(out)
+        contest.peers["NumPy"] = lambda: np.gcd(a, b, out=numpy_out)
+        if torch:
+            x, y, z = _tensor(a), _tensor(b), _tensor(np.empty_like(out))
+            contest.peers["PyTorch"] = lambda: torch.gcd(x, y, out=z)
+    if like_dtype:
+        packed = [x.astype(like_dtype) for x in (*whole, out)]
+        contest.own = lambda: cannops.gcd(packed[0], packed[1], out=packed[2])
+    return contest
+
+
+def sigmoid(x: Array) -> Contest:
+    out, true = np.empty_like(x), 1 / (1 + np.exp(-x.astype(np.float64)))
+    peers = {"NumPy": lambda: 1 / (1 + np.exp(-x))}
+    if torch:
+        t, t_out = _tensor(x), _tensor(np.empty_like(x))
+        peers["PyTorch"] = lambda: torch.sigmoid(t, out=t_out)
+
+    def verify(name: str, result: Array) -> None:
+        tolerance = {2: 2e-2, 4: 5e-7, 8: 1e-15}[x.itemsize]
+        np.testing.assert_allclose(
+            result.astype(np.float64), true, rtol=tolerance, atol=tolerance / 1e4, err_msg=name
+        )
+
+    return Contest(x.size, lambda: cannops.sigmoid(x, out=out), peers, verify, _copying(x))
+
+
+def tile_add(
+    a: Array, b: Array, order: str, valid: tuple[int, int] | None = None, other: str = ""
+) -> Contest:
+    """The peers add the same storage, whole. `other` is the order of the second source, if it differs."""
+    src0, src1, addend = (
+        cannops.Tile.from_array(*each) for each in [(a, order), (b, other or order), (b, order)]
+    )
+    dst = cannops.Tile(src0.layout, np.zeros_like(src0.data), valid)
+    x, y, z = src0.data, addend.data, np.empty_like(src0.data)
+    peers = {"NumPy": lambda: np.add(x, y, out=z)}
+    if torch:
+        tx, ty, tz = _tensor(x), _tensor(y), _tensor(z)
+        peers["PyTorch"] = lambda: torch.add(tx, ty, out=tz)
+
+    def verify(name: str, result: Array) -> None:
+        inside = np.ix_(*map(np.arange, dst.valid))
+        _equal_to((a + b)[(..., *inside)])(name, result[..., dst.layout.offset(*inside)])
+
+    return Contest(a.size, lambda: cannops.tadd(dst, src0, src1), peers, verify, _copying(x))
+
+
+def nz(a: Array, forward: bool) -> Contest:
+    rows, cols = a.shape
+    c0 = 32 // a.itemsize
+    boxes = a.reshape(rows // 16, 16, cols // c0, c0)
+    packed = boxes.transpose(2, 0, 1, 3).copy()
+    source, axes, expected = (boxes, (2, 0, 1, 3), packed) if forward else (packed, (1, 2, 0, 3), boxes)
+    out, peer_out = np.empty_like(packed if forward else a), np.empty_like(expected)
+
+    def with_numpy() -> Array:
+        np.copyto(peer_out, source.transpose(axes))
+        return peer_out
+
+    peers: dict[str, Call] = {"NumPy": with_numpy}
+    if torch:
+        permuted, to = _tensor(source).permute(axes), _tensor(np.empty_like(expected))
+        peers["PyTorch"] = lambda: to.copy_(permuted)
+    ours = (
+        (lambda: cannops.to_nz(a, out=out))
+        if forward
+        else (lambda: cannops.from_nz(packed, a.shape, out=out))
+    )
+    return Contest(a.size, ours, peers, _equal_to(expected), _copying(a))
+
+
+def _sums_verifier(
+    bins: Array, weights: Array | None, size: int, modes: dict[str, bool]
+) -> Callable[..., None]:
+    true = np.bincount(bins, weights, size)
+    scale = true if weights is None else np.bincount(bins, np.abs(weights), size)
+
+    def verify(name: str, result: Array) -> None:
+        result = result.ravel()
+        if name == "cannops" and modes.get("deterministic"):
+            ordered = np.zeros(size, result.dtype)
+            np.add.at(ordered, bins, weights)
+            _equal_to(ordered)(name, result)
+        elif name == "cannops" and modes.get("precise"):
+            for k in bins[:8]:
+                _equal_to(np.array(math.fsum(weights[bins == k].tolist()), result.dtype))(name, result[k])
+        if not (np.abs(result - true) <= (0 if result.dtype.kind == "i" else 1e-3 * scale)).all():
+            raise AssertionError(f"{name} gave a wrong answer")
+
+    return verify
+
+
+def bincount(
+    values: Array, weights: Array | None, size: int, own: Array | None = None, **modes: bool
+) -> Contest:
+    """`own` adds our own plain time for those values. Only peers that add in order race `deterministic`."""
+    peers = {"NumPy": lambda: np.bincount(values, weights, size)}
+    if torch:
+        t, t_weights = _tensor(values), None if weights is None else _tensor(weights)
+        peers["PyTorch"] = lambda: torch.bincount(t, t_weights, size)
+    if tf and not modes.get("deterministic"):
+        operands = {
+            "input": tf.constant(values),
+            "size": tf.constant(size, values.dtype),
+            "weights": tf.constant(np.zeros(0, np.int32) if weights is None else weights),
+        }
+        peers["TensorFlow"] = lambda: tf.raw_ops.DenseBincount(**operands)
+    return Contest(
+        len(values),
+        lambda: cannops.bincount(values, weights, size=size, **modes),
+        peers,
+        _sums_verifier(values, weights, size, modes),
+        _reading(values, weights),
+        None if own is None else lambda: cannops.bincount(own, weights, size=size),
+    )
+
+
+def row_counts(values: Array, size: int) -> Contest:
+    bins = (values + size * np.arange(len(values))[:, None]).ravel()
+    peers = {"NumPy": lambda: np.stack([np.bincount(row, minlength=size) for row in values])}
+    if tf:
+        operands = {"input": tf.constant(values), "size": tf.constant(size), "weights": tf.zeros(0, tf.int32)}
+        peers["TensorFlow"] = lambda: tf.raw_ops.DenseBincount(**operands)
+    verify = _sums_verifier(bins, None, len(values) * size, {})
+    return Contest(
+        values.size, lambda: cannops.bincount(values, size=size, axis=1), peers, verify, _reading(values)
+    )
+
+
+def sparse_bincount(rows: Array | None, values: Array, weights: Array, row_count: int, size: int) -> Contest:
+    count = len(values)
+    indices = np.arange(count)[:, None] if rows is None else np.stack([rows, np.arange(count)], 1)
+    dense_shape = np.array([count] if rows is None else [row_count, count])
+
+    def bins(rows: Any, values: Any) -> Any:
+        return values if rows is None else rows * size + values
+
+    peers = {"NumPy": lambda: np.bincount(bins(rows, values), weights, row_count * size)}
+    if torch and rows is not None:
+        t_rows, t, t_weights = _tensor(indices)[:, 0], _tensor(values), _tensor(weights)
+        peers["PyTorch"] = lambda: torch.bincount(bins(t_rows, t), t_weights, row_count * size)
+    if tf:
+        given = {
+            "indices": indices,
+            "values": values,
+            "dense_shape": dense_shape,
+            "size": size,
+            "weights": weights,
+        }
+        operands = {name: tf.constant(operand) for name, operand in given.items()}
+        peers["TensorFlow"] = lambda: tf.raw_ops.SparseBincount(**operands)
+    return Contest(
+        count,
+        lambda: cannops.sparse_bincount(indices, values, dense_shape, size, weights),
+        peers,
+        _sums_verifier(bins(rows, values), weights, row_count * size, {}),
+        _reading(None if rows is None else indices, values, weights),
+    )
+
+
+def one_call(name: str, *arrays: Array) -> Contest:
+    """The plain call, which allocates its result, against PyTorch's. Timed per call."""
+    ours, expected = getattr(cannops, name), getattr(cannops, name)(*arrays)
+    peers = {}
+    if torch:
+        theirs, tensors = getattr(torch, name), [_tensor(array) for array in arrays]
+        peers["PyTorch"] = lambda: theirs(*tensors)
+        expected = theirs(*tensors).numpy()
+    return Contest(
+        1, lambda: ours(*arrays), peers, lambda _, result: np.testing.assert_allclose(result, expected, 1e-6)
+    )
+
+
+def one_tile_call(a: Array) -> Contest:
+    contest = tile_add(a, a, "ND")
+    del contest.peers["NumPy"]
+    return Contest(1, contest.ours, contest.peers, contest.verify)

@@ -1,0 +1,84 @@
+"""Races cannops against the installed peers, verifies every answer, and prints the ratios."""
+
+import argparse
+import re
+import time
+import timeit
+
+import contests
+import report
+from cases import CASES, Case
+
+import cannops
+from cannops import _ext
+
+ROUNDS = 4
+BURST_SECONDS = 0.06
+HOPELESS = 2.5  # a peer this many times slower than another is timed in the first round only
+
+
+def best_of_burst(call: contests.Call) -> float:
+    time.sleep(0.02)  # lets the previous contender's threads stop spinning
+    once = timeit.timeit(call, number=1)
+    calls = max(1, int(2e-4 / once))
+    repeats = min(int(BURST_SECONDS / (once * calls)), 200)
+    return min([once, *(timeit.timeit(call, number=calls) / calls for _ in range(repeats))])
+
+
+def on_baseline(call: contests.Call) -> contests.Call:
+    def switched() -> object:
+        chosen, _ext.kernels = _ext.kernels, baseline
+        try:
+            return call()
+        finally:
+            _ext.kernels = chosen
+
+    from cannops._ext import _kernels_baseline as baseline
+
+    return switched
+
+
+def race(case: Case, with_baseline: bool) -> report.Result:
+    contest = case.build()
+    calls = {"cannops": contest.ours, **contest.peers}
+    if with_baseline:
+        calls["baseline"] = on_baseline(contest.ours)
+    for name, call in calls.items():
+        contest.verify("cannops" if name == "baseline" else name, contests.answer(call()))
+    calls |= {name: call for name, call in [("floor", contest.floor), ("own", contest.own)] if call}
+    best: dict[str, float] = {}
+    for _ in range(ROUNDS):
+        fastest = min((best[name] for name in contest.peers if name in best), default=0)
+        for name, call in calls.items():
+            if name not in contest.peers or best.get(name, 0) <= HOPELESS * fastest:
+                best[name] = min(best.get(name, float("inf")), best_of_burst(call))
+    ns = {name: seconds * 1e9 / contest.elements for name, seconds in best.items()}
+    peer = min(contest.peers, key=ns.__getitem__, default=None)
+    return report.Result(
+        case, ns["cannops"], peer, ns.get(peer), ns.get("floor"), ns.get("own"), ns.get("baseline")
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help='a regular expression for "group: name"')
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--baseline", action="store_true", help="also time the baseline level")
+    parser.add_argument("--publish", action="store_true", help="rewrite the tables and the chart in the docs")
+    options = parser.parse_args()
+    if options.publish and options.pattern:
+        parser.error("--publish needs all cases")
+    contests.use_threads(options.threads)
+    setting = report.setting(cannops.info(), contests.peer_versions())
+    print(setting)
+    results = []
+    for case in CASES:
+        if re.search(options.pattern, f"{case.group}: {case.name}"):
+            results.append(race(case, options.baseline or options.publish))
+            print(report.line(results[-1]), flush=True)
+    if options.publish:
+        report.publish(setting, results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+import math
+
+import numpy as np
+import pytest
+
+import cannops
+from oracles import BFLOAT16, assert_same
+
+da = pytest.importorskip("dask.array")
+distributed = pytest.importorskip("dask.distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    local = {"scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"}}
+    with distributed.LocalCluster(**options, **local) as cluster, distributed.Client(cluster) as client:
+        yield client
+
+
+def computed(lazy):
+    assert isinstance(lazy, da.Array)
+    result = lazy.compute()
+    assert (result.dtype, result.shape) == (lazy.dtype, lazy.shape)
+    return result
+
+
+def test_nothing_runs_until_asked():
+    def explode(block):
+        raise RuntimeError("computed")
+
+    x = da.zeros(8, dtype=int, chunks=2).map_blocks(explode, meta=np.zeros(0, int))
+    for lazy in (cannops.gcd(x, 3), cannops.sigmoid(x.astype(float)), cannops.bincount(x, x, size=2)):
+        with pytest.raises(RuntimeError, match="computed"):
+            lazy.compute(scheduler="sync")
+
+
+def test_elementwise(client, rng):
+    a, b = rng.integers(0, 99, (20, 30), "i1"), rng.integers(0, 99, 30, "i2")
+    lazy = da.from_array(a, (7, 11))
+    assert_same(computed(cannops.gcd(lazy, da.from_array(b, 13))), np.gcd(a, b))
+    assert_same(computed(cannops.gcd(a[:, :1], lazy, dtype="f4")), np.gcd(a[:, :1], a).astype("f4"))
+    assert_same(computed(cannops.gcd(lazy, 6)), np.gcd(a, np.int8(6)))
+    assert_same(
+        computed(cannops.sigmoid(da.from_array(a.astype(BFLOAT16), 9))), cannops.sigmoid(a.astype(BFLOAT16))
+    )
+
+
+@pytest.mark.parametrize("chunks", [-1, 5000, 333, ((0, 1, 9999),)])
+def test_precise_has_the_same_bits_for_any_chunking(chunks, client, rng):
+    assert len(set(client.run(lambda: __import__("os").getpid()).values())) == 2
+    values, weights = (
+        rng.integers(-1, 21, 10_000),
+        np.ldexp(rng.standard_normal(10_000), rng.integers(-99, 99, 10_000)),
+    )
+    x, w, options = (
+        da.from_array(values, chunks),
+        da.from_array(weights, 777),
+        {"size": 20, "invalid": "drop"},
+    )
+    expected = np.array([math.fsum(weights[values == k]) for k in range(20)])
+    assert_same(computed(cannops.bincount(x, w, precise=True, **options)), expected)
+    assert_same(computed(cannops.bincount(x, **options)), np.bincount(values + 1)[1:21])
+    assert_same(computed(cannops.bincount(x, weights, binary_output=True, **options)), np.ones(20))
+
+
+def test_rows_and_unknown_lengths(client, rng):
+    values = rng.integers(0, 5, (9, 4, 30))
+    expected = np.stack([(values == k).sum(1) for k in range(5)], -1)
+    assert_same(computed(cannops.bincount(da.from_array(values, (2, -1, 7)), size=5, axis=1)), expected)
+    x = da.from_array(values.ravel(), 100)
+    assert computed(cannops.bincount(x[x > 3], x[x > 3], size=5))[4] == 4 * (values == 4).sum()
+
+
+def test_refusals():
+    x = da.from_array(np.array([0, 1, 2, -1]), 2)
+    for call, error, message in [
+        (lambda: cannops.bincount(x), ValueError, "needs size"),
+        (lambda: cannops.bincount(x, x / 2, size=3, deterministic=True), ValueError, "precise=True"),
+        (
+            lambda: cannops.bincount(da.ones((4, 4), dtype=int, chunks=2), size=3, axis=1),
+            ValueError,
+            "one chunk",
+        ),
+        (lambda: cannops.bincount(x, x[:3], size=3), ValueError, "weights"),
+        (lambda: cannops.bincount(x / 2, size=3), TypeError, "dtype of x"),
+        (lambda: cannops.bincount(x, size=3).compute(scheduler="sync"), ValueError, r"chunk 1: x\[1\] is -1"),
+        (lambda: cannops.gcd(x, 2, out=np.zeros(4)), TypeError, "out"),
+        (lambda: cannops.to_nz(x[None]), TypeError, r"compute\(\)"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()

@@ -1,0 +1,177 @@
+"""Instruction-set levels, thread counts and forks."""
+
+import os
+import platform
+import shutil
+from pathlib import Path
+
+import pytest
+
+import cannops
+from cannops._ext import host
+from oracles import output_of, run_python
+
+needs_openmp = pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP")
+native_only = pytest.mark.skipif(
+    "CANNOPS_TEST_EMULATED" in os.environ, reason="/proc describes the emulator's host"
+)
+
+
+def test_each_level_reports_what_it_was_compiled_for(isa):
+    assert cannops.info()["isa"] == isa
+    assert output_of("import cannops; print(cannops.info()['isa'])", CANNOPS_ISA=isa) == isa
+
+
+@native_only
+def test_detection_agrees_with_the_kernel():
+    flags = set(Path("/proc/cpuinfo").read_text().split())
+    v3 = platform.machine() == "x86_64" and {"avx2", "bmi1", "bmi2", "fma", "f16c", "movbe", "abm"} <= flags
+    assert cannops.info()["isas"] == ["baseline", "x86-64-v3"][: 1 + v3]
+    assert output_of("import cannops; print(cannops.info()['isa'])") == cannops.info()["isas"][-1]
+
+
+def test_an_unknown_level_lists_the_known_ones():
+    assert "offer baseline" in run_python("import cannops", CANNOPS_ISA="avx1024").stderr
+
+
+def test_an_unbuilt_checkout_says_how_to_build(tmp_path):
+    shutil.copytree(
+        Path(cannops.__file__).parent, tmp_path / "cannops", ignore=shutil.ignore_patterns("*.so")
+    )
+    assert "pip install -e ." in run_python("import cannops", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(("count", "error"), [(0, ValueError), (10**6, ValueError), (2.0, TypeError)])
+def test_bad_thread_counts(count, error):
+    with pytest.raises(error, match="n must be"):
+        cannops.set_num_threads(count)
+
+
+@needs_openmp
+def test_threadpoolctl_lowers_the_count():
+    script = """
+        import cannops, threadpoolctl
+        for request in (None, 5):
+            cannops.set_num_threads(request)
+            with threadpoolctl.threadpool_limits(2):
+                print(cannops.get_num_threads())
+            print(cannops.get_num_threads())
+    """
+    assert output_of(script, OMP_NUM_THREADS="3").split() == ["2", "3", "2", "5"]
+
+
+@needs_openmp
+def test_affinity_limits_the_default():
+    script = "import os, cannops; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(cannops.get_num_threads())"
+    assert output_of(script) == "1"
+
+
+@needs_openmp
+def test_large_calls_start_threads_and_release_the_gil():
+    script = """
+        import os, sys, threading, numpy as np, cannops
+        cannops.set_num_threads(3)
+        x, before = np.arange(2**18), len(os.listdir("/proc/self/task"))
+        cannops.gcd(x[:100], 6)
+        print(len(os.listdir("/proc/self/task")) - before)
+        cannops.gcd(x, 6)
+        print(len(os.listdir("/proc/self/task")) - before)
+
+        sys.setswitchinterval(1000)  # the other thread now runs only if the kernel lets go
+        out, go, ran = np.empty_like(x), threading.Lock(), []
+        go.acquire()
+        threading.Thread(target=lambda: go.acquire() and ran.append(True)).start()
+        go.release()
+        for _ in range(1000):
+            if not ran:
+                cannops.gcd(x, x, out=out)
+        print(ran)
+    """
+    assert output_of(script).split() == ["0", "2", "[True]"]
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000\n"}, 2),
+        ("0::/", {"cpu.max": "max 100000\n"}, None),
+        ("0::/a/b", {"a/cpu.max": "300000 100000", "a/b/cpu.max": "800000 100000"}, 3),
+        (
+            "2:cpu,cpuacct:/docker/x",
+            {"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"},
+            1,
+        ),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ("", {}, None),
+    ],
+)
+def test_container_quotas(cgroup, files, expected, tmp_path):
+    for name, text in {
+        "proc/self/cgroup": cgroup,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert host.cpu_quota(tmp_path) == expected
+
+
+@needs_openmp
+def test_the_quota_caps_only_the_default():
+    script = """
+        import cannops
+        cannops._ext._cpu.configure(1, False)
+        print(cannops.get_num_threads())
+        cannops.set_num_threads(4)
+        print(cannops.get_num_threads())
+    """
+    assert output_of(script).split() == ["1", "4"]
+
+
+FORK = """
+import os, signal, numpy as np
+def ours():
+    import cannops
+    cannops.set_num_threads(2)
+    return cannops.gcd(np.arange(2**17), 360).sum() == np.gcd(np.arange(2**17), 360).sum()
+def theirs():
+    import torch
+    torch.set_num_threads(2)
+    return torch.ones(2**20).sigmoid().sum() > 0
+def in_child(work):
+    if not (pid := os.fork()):
+        signal.alarm(120)
+        os._exit(not work())
+    return os.waitpid(pid, 0)[1] == 0
+"""
+
+
+@native_only
+def test_forked_children_do_not_hang():
+    output_of(FORK + "assert ours() and in_child(lambda: ours() and in_child(ours)) and ours()")
+
+
+@pytest.mark.parametrize("before", ["theirs()", "theirs() and ours()", "ours() and theirs() and ours()"])
+def test_forks_and_import_orders_beside_torch(before):
+    pytest.importorskip("torch")
+    script = f"""
+assert {before}
+import torch
+assert in_child(ours)
+loader = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: ours(), timeout=120,
+                                     multiprocessing_context="fork")
+assert all(loader)
+import cannops
+cannops.set_num_threads(5)
+cannops.gcd(np.arange(2**17), 6)
+assert torch.get_num_threads() == 2
+"""
+    output_of(FORK + script)
+
+
+def test_no_other_array_library_is_imported():
+    script = """
+        import sys, cannops
+        cannops.gcd([4], 6), cannops.bincount([1]), cannops.sigmoid([1.0]), cannops.to_nz([[1]])
+        print(sorted({"torch", "jax", "scipy", "dask", "pandas"} & set(sys.modules)))
+    """
+    assert output_of(script) == "[]"
