@@ -29,6 +29,11 @@ FLAGS = [
     "-ffp-contract=off",  # a multiply-add is fused only where the source says so
 ]
 
+# Taken where the compiler knows them.
+OPTIONAL_FLAGS = [
+    "-mstringop-strategy=libcall",  # GCC's inline `rep movs` is slow for a few hundred bytes
+]
+
 OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n"
 
 
@@ -54,8 +59,9 @@ class BuildExtensions(build_ext):
         self.extensions = [each for each in self.extensions if self.accepts(each.extra_compile_args)]
         if not self.extensions:
             sys.exit("error: cannops needs a working C compiler, GCC or Clang")
+        optional = [flag for flag in OPTIONAL_FLAGS if self.accepts([flag, "-Werror"])]
         for extension in self.extensions:
-            extension.extra_compile_args += threading
+            extension.extra_compile_args += threading + optional
             extension.extra_link_args += threading
         self.parallel = self.parallel or min(os.cpu_count() or 1, 4)
         super().build_extensions()

@@ -61,12 +61,11 @@ cdef int run_bincount(const BincountJob* job) except -1:
 
 
 cdef int start_bincount(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
-    """Fills in the entries and the cell. `job` starts as zeros, but for `out` and `totals`."""
-    cdef Extremes exponents = Extremes(0, 0, False)
+    """Fills in the entries and the cell. `job` has its bins and its destination, and is otherwise zeros."""
+    cdef Extremes exponents
     cdef Kind kind
     job.tiling = SparseBincountTilingData(values.shape[0], 1, 1)
     job.values = column_of(values)
-    job.row_count = 1
     if summation == BINARY or (weights is None and values.shape[0] < count_limit):
         job.cell = MARK if summation == BINARY else COUNT
         return 0
@@ -81,7 +80,8 @@ cdef int start_bincount(BincountJob* job, cnp.ndarray values, cnp.ndarray weight
         job.cell = DOUBLE_SUM if job.out.kind == F64 else FLOAT_SUM
         job.ordered = summation == IN_ORDER
         return 0
-    if not is_integer(kind):
+    exponents = any_exponents(kind)
+    if not is_integer(kind) and repays_a_scan(job, limb_format(kind, exponents).data_planes):
         exponents = find_extremes(weights)
         if job.totals.limbs:  # its planes begin at multiples of 32 bits
             exponents.low = max(min(exponents.low, exponents.high) - 1, 0) // 32 * 32 + 1
@@ -103,11 +103,9 @@ def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out n
     cdef int met
     memset(&job, 0, sizeof(job))
     job.out = operand_of(out)
+    job.row_count, job.size = out.shape[0] if out.ndim == 2 else 1, out.shape[out.ndim - 1]
+    job.row_source = EQUAL if job.row_count > 1 else ONE_ROW
     start_bincount(&job, values, weights, summation)
-    job.size = out.shape[out.ndim - 1]
-    if out.ndim == 2:
-        job.row_count = out.shape[0]
-        job.row_source = EQUAL if job.row_count > 1 else ONE_ROW
     if blob is not None:
         if len(blob) != sizeof(SparseBincountTilingData):
             raise ValueError("blob is not a SparseBincountTilingData")
@@ -133,7 +131,7 @@ def bincount_for_testing(Strategy strategy=AUTOMATIC, int64_t window=1 << 31, in
 
 cdef LimbFormat totals_format(cnp.dtype widest) noexcept:
     cdef Kind kind = kind_of(widest)
-    return limb_format(kind, Extremes(0, 2046 if kind == F64 else 254, not is_integer(kind)))
+    return limb_format(kind, any_exponents(kind))
 
 
 def totals_planes(cnp.dtype widest not None):
@@ -147,8 +145,8 @@ def totals_update(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.nd
     cdef BincountJob job
     memset(&job, 0, sizeof(job))
     job.totals = Totals(<int64_t*>totals.data, totals_format(widest))
+    job.row_count, job.size = 1, totals.shape[1]
     start_bincount(&job, values, weights, EXACT)
-    job.size = totals.shape[1]
     run_bincount(&job)
 
 

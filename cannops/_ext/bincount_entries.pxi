@@ -5,7 +5,7 @@
 
 cdef enum:
     BLOCK = 512  # entries
-    PREFETCH_AHEAD = 2 * BLOCK
+    STEP = 32  # entries between prefetches
 
 cdef enum Cell:  # what is kept for a bin
     COUNT, MARK, FLOAT_SUM, DOUBLE_SUM, LIMBS
@@ -60,6 +60,30 @@ cdef Column column_of(cnp.ndarray array) noexcept:
     return Column(operand_of(array), array.strides[0], array.descr.type_num == cnp.NPY_BOOL)
 
 
+cdef struct Lookahead:
+    # A block is read in one loop and added in another. The second prefetches, or memory would idle through it.
+    const char* next[3]
+    int64_t step[3]  # bytes for STEP entries; 0 for a column that is absent or strides too far
+
+
+cdef Lookahead look_from(const BincountJob* job, int64_t start) noexcept nogil:
+    cdef Lookahead ahead
+    cdef const Column* columns[3]
+    cdef int k
+    columns[0], columns[1], columns[2] = &job.values, &job.weights, &job.rows
+    for k in range(3):
+        ahead.step[k] = columns[k].stride * STEP if 0 < columns[k].stride <= CACHE_LINE else 0
+        ahead.next[k] = columns[k].operand.data + (start + 2 * BLOCK) // STEP * ahead.step[k]
+    return ahead
+
+
+cdef inline void look_ahead(Lookahead* ahead) noexcept nogil:
+    cdef int k
+    for k in range(3):
+        prefetch_bytes(ahead.next[k], ahead.step[k])
+        ahead.next[k] += ahead.step[k]
+
+
 cdef const char* fetch(const Column* column, int64_t start, int64_t n, uint64_t* buffer) noexcept nogil:
     """n <= BLOCK entries as a packed, native run."""
     cdef const Operand* operand = &column.operand
@@ -67,7 +91,7 @@ cdef const char* fetch(const Column* column, int64_t start, int64_t n, uint64_t*
     cdef int64_t i
     if column.stride == operand.item and operand.usable and not column.boolean:
         return first
-    copy_plane(<char*>buffer, first, operand.item, CopyAxis(n, operand.item, column.stride), CopyAxis(1, 0, 0))
+    copy_row(<char*>buffer, first, operand.item, CopyAxis(n, operand.item, column.stride))
     if operand.swapped:
         swap_bytes(<char*>buffer, operand.item, n)
     for i in range(n if column.boolean else 0):
@@ -75,53 +99,67 @@ cdef const char* fetch(const Column* column, int64_t start, int64_t n, uint64_t*
     return <const char*>buffer
 
 
-cdef int offsets_within(const integer* numbers, int64_t n, int64_t first, int64_t count, uint32_t dump,
-                        uint32_t* offsets) noexcept nogil:
-    cdef uint64_t wide
-    cdef uint32_t offset, inside, all_inside = 0xffffffffU, signs = 0
+cdef inline int offsets_within(const integer* numbers, int step, int64_t n, int64_t first, int64_t count,
+                               uint32_t dump, uint32_t* offsets) noexcept nogil:
+    cdef uint64_t wide, wide_bound = 0
+    cdef uint32_t offset, inside, largest = 0, signs = 0
     cdef bint has_sign = <integer>-1 < 0
     cdef int64_t i
     if sizeof(integer) < 8:
         # Keeps negative numbers, which wrap to 2^31 and above, out of the range.
         count = max(min(count, (<int64_t>1 << (31 if has_sign else 32)) - first), 0)
-    for i in range(n):
+    for i in range(n):  # all inside is the usual case, and takes half the work
         if integer is int64_t or integer is uint64_t:
-            wide = <uint64_t>numbers[i]
-            signs |= <uint32_t>(wide >> 32)
-            wide -= first
-            offset = <uint32_t>wide
-            inside = -<uint32_t>(offset < <uint32_t>count) & -<uint32_t>(<uint32_t>(wide >> 32) == 0)
+            wide = <uint64_t>numbers[i * step] - first
+            wide_bound |= wide
+            offsets[i] = <uint32_t>wide
         else:
-            offset = <uint32_t>numbers[i]
-            signs |= offset
-            offset -= <uint32_t>first
-            inside = -<uint32_t>(offset < <uint32_t>count)
-        all_inside &= inside
-        offsets[i] = offset if inside else dump
-    return (NEGATIVE_VALUE if has_sign and signs >> 31 else 0) | (0 if all_inside else VALUE_OUTSIDE)
+            offsets[i] = <uint32_t>numbers[i * step] - <uint32_t>first
+        largest = max(largest, offsets[i])
+    if largest < count and wide_bound >> 32 == 0:
+        return 0
+    for i in range(n):
+        wide = <uint64_t>numbers[i * step]
+        if integer is int64_t or integer is uint64_t:
+            signs |= <uint32_t>(wide >> 32)
+            inside = -<uint32_t>(<uint32_t>((wide - first) >> 32) == 0)
+        else:
+            signs |= <uint32_t>wide
+            inside = 0xffffffffU
+        offset = <uint32_t>wide - <uint32_t>first
+        offsets[i] = offset if inside & -<uint32_t>(offset < <uint32_t>count) else dump
+    return VALUE_OUTSIDE | (NEGATIVE_VALUE if has_sign and signs >> 31 else 0)
+
+
+cdef inline bint lists_matrix_rows(const Column* column) noexcept nogil:
+    """Whether it is every other int64, as in the indices of a sparse matrix."""
+    return column.operand.kind == I64 and column.stride == 16 and column.operand.usable
 
 
 cdef int read_offsets(const Column* column, int64_t start, int64_t n, int64_t first, int64_t count,
                       uint32_t dump, uint32_t* offsets) noexcept nogil:
     """Each number less `first`, or `dump` if that is not in [0, count). Returns what it met."""
     cdef uint64_t buffer[BLOCK]
-    cdef const char* run = fetch(column, start, n, buffer)
+    cdef const char* run = column.operand.data + start * column.stride
     cdef Kind kind = column.operand.kind
+    if lists_matrix_rows(column):
+        return offsets_within(<const int64_t*>run, 2, n, first, count, dump, offsets)
+    run = fetch(column, start, n, buffer)
     if kind == U8:
-        return offsets_within(<const uint8_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const uint8_t*>run, 1, n, first, count, dump, offsets)
     if kind == I8:
-        return offsets_within(<const int8_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const int8_t*>run, 1, n, first, count, dump, offsets)
     if kind == U16:
-        return offsets_within(<const uint16_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const uint16_t*>run, 1, n, first, count, dump, offsets)
     if kind == I16:
-        return offsets_within(<const int16_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const int16_t*>run, 1, n, first, count, dump, offsets)
     if kind == U32:
-        return offsets_within(<const uint32_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const uint32_t*>run, 1, n, first, count, dump, offsets)
     if kind == I32:
-        return offsets_within(<const int32_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const int32_t*>run, 1, n, first, count, dump, offsets)
     if kind == U64:
-        return offsets_within(<const uint64_t*>run, n, first, count, dump, offsets)
-    return offsets_within(<const int64_t*>run, n, first, count, dump, offsets)
+        return offsets_within(<const uint64_t*>run, 1, n, first, count, dump, offsets)
+    return offsets_within(<const int64_t*>run, 1, n, first, count, dump, offsets)
 
 
 cdef uint32_t listed_row(const BincountJob* job, int64_t entry) noexcept nogil:
@@ -180,14 +218,37 @@ cdef void spell_out_rows(const BincountJob* job, const Window* window, int64_t s
         row += 1
 
 
+cdef int64_t common_row(const BincountJob* job, int64_t start, int64_t n) noexcept nogil:
+    """The row of all n entries, where they share one and that is quick to see. Otherwise -1."""
+    cdef const int64_t* pairs = <const int64_t*>(job.rows.operand.data + start * job.rows.stride)
+    cdef int64_t i, row, differences = 0
+    if job.row_source != LISTED:
+        row = row_of(job, start)
+        return row if row_start(job, row + 1, 0, job.tiling.num_values) >= start + n else -1
+    if not lists_matrix_rows(&job.rows):
+        return -1
+    row = pairs[0]
+    if row != pairs[2 * n - 2]:
+        return -1
+    for i in range(2 * n - 1):  # masking the columns out is faster than skipping them
+        differences |= (pairs[i] ^ row) & ((i & 1) - 1)
+    return -1 if differences else row
+
+
 cdef int read_keys(const BincountJob* job, const Window* window, int64_t start, int64_t n, uint32_t dump,
                    uint32_t* keys) noexcept nogil:
     """Keys of n <= BLOCK entries; those outside the window get `dump`. Returns what it met."""
     cdef uint32_t rows[BLOCK + 8]
     cdef uint32_t key, columns = window.columns
-    cdef int64_t i
+    cdef int64_t i, row
     cdef int met = read_offsets(&job.values, start, n, window.first_column, columns, dump, keys)
     if job.row_source == ONE_ROW:
+        return met
+    row = common_row(job, start, n)
+    if window.first_row <= row < window.first_row + window.rows:
+        key = (row - window.first_row) * columns
+        for i in range(n):
+            keys[i] += key & -<uint32_t>(keys[i] != dump)
         return met
     if job.row_source != LISTED:
         spell_out_rows(job, window, start, n, dump, rows)

@@ -10,11 +10,13 @@ cdef enum:
     BINCOUNT_GRAIN = 1 << 14  # entries and bins for each thread
     ROWS_TABLE_BYTES = 1 << 14  # short rows are taken together up to this
     RANGE_TABLE_BYTES = 1 << 18
+    OPEN_RANGES = 512  # dealing to more misses the cache more than a larger table does
     MAX_RANGE_BITS = 16  # a partitioned key is a uint16
     CACHED_TABLE_BYTES = 1 << 22  # beyond this, partitioning costs less than the cache misses
     ALL_TABLES_BYTES = 1 << 25
     SPARSE = 8  # bins for each entry, from which visiting only the bins that were hit is faster
     SAMPLES = 32
+    PAGE = 4096  # between threads' tables, or each core would prefetch the other's lines
 
 cdef struct Plan:
     Strategy strategy
@@ -56,6 +58,12 @@ cdef bint keys_repeat(const BincountJob* job, const Window* window) noexcept nog
     return repeats >= SAMPLES // 2
 
 
+cdef bint repays_a_scan(const BincountJob* job, int all_planes) noexcept nogil:
+    """Whether finding the weights' exponents first costs less than planes for all of them would."""
+    cdef int64_t limbs = job.row_count * job.size * all_planes
+    return limbs * 8 * COPIES > CACHED_TABLE_BYTES or limbs * 64 > job.tiling.num_values
+
+
 cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in_order) noexcept nogil:
     """The one place that picks a strategy. The thresholds come from benchmarks/strategies.py."""
     cdef int64_t entries = job.tiling.num_values, bins = window_bins(window)
@@ -67,7 +75,7 @@ cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in
     cdef Plan plan = Plan(forced_strategy, threads, 1, bins)
 
     if plan.strategy == AUTOMATIC or (plan.strategy == ROWS and not row_fits):
-        if sparse and (job.cell == LIMBS or bins > SPARSE * SPARSE * entries):
+        if sparse and (job.cell == LIMBS or not row_fits or bins > SPARSE * SPARSE * entries):
             plan.strategy = PARTITION
         elif row_fits and window.columns * hot_bytes <= CACHED_TABLE_BYTES and (
             window.rows >= 4 * threads or (job.ordered and window.rows > 1)
@@ -89,7 +97,10 @@ cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in
             min(ROWS_TABLE_BYTES // (window.columns * hot_bytes), window.rows // threads), 1
         )
     else:
-        plan.table_bins = min(RANGE_TABLE_BYTES // hot_bytes, bins // (4 * threads), 1 << MAX_RANGE_BITS)
+        plan.table_bins = min(
+            max(RANGE_TABLE_BYTES // hot_bytes, 0 if sparse else bins // OPEN_RANGES),
+            CACHED_TABLE_BYTES // hot_bytes, bins // (4 * threads), 1 << MAX_RANGE_BITS,
+        )
         plan.table_bins = <int64_t>1 << max(bit_length(plan.table_bins) - 1, 0)
 
     if (
@@ -118,12 +129,13 @@ cdef Table* new_tables(list owner, const BincountJob* job, const Plan* plan) exc
     # An odd number of cache lines keeps one bin's copies and planes out of each other's cache sets.
     cdef int64_t span = (ceil_div(plan.table_bins + DUMP_CELLS, 16) | 1) * 16
     cdef int64_t pitch = span * plan.copies + (16 if plan.copies > 1 else 0)
-    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell)
+    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell) + (PAGE if plan.threads > 1 else 0)
     cdef char* cells = scratch(owner, plan.threads * (size + sizeof(Table)), True)
     cdef Table* tables = <Table*>(cells + plan.threads * size)
     cdef int k
     for k in range(plan.threads):
-        tables[k] = Table(cells + k * size, plan.table_bins, span, pitch, plan.copies, False, 0)
+        tables[k].cells, tables[k].bins, tables[k].copies = cells + k * size, plan.table_bins, plan.copies
+        tables[k].span, tables[k].pitch = span, pitch
     return tables
 
 
@@ -131,7 +143,7 @@ cdef void fill_private_table(void* context, int64_t task, int thread) noexcept n
     cdef const Run* run = <const Run*>context
     cdef int64_t entries = run.job.tiling.num_values
     add_entries(run.job, &run.window, part_start(entries, run.tasks, task),
-                part_start(entries, run.tasks, task + 1), &run.tables[task])
+                part_start(entries, run.tasks, task + 1), &run.tables[task if run.tasks == run.plan.threads else thread])
 
 
 cdef void sum_private_tables(void* context, int64_t task, int thread) noexcept nogil:
@@ -142,7 +154,9 @@ cdef void sum_private_tables(void* context, int64_t task, int thread) noexcept n
 
 
 cdef void count_privately(Run* run) noexcept nogil:
-    run.tasks = run.plan.threads
+    # Rounded sums get fixed shares, so that they repeat from run to run. Others go to whoever is free.
+    cdef bint fixed_shares = run.job.cell in (FLOAT_SUM, DOUBLE_SUM) or run.plan.threads == 1
+    run.tasks = run.plan.threads * (1 if fixed_shares else TASKS_PER_THREAD)
     share_out(fill_private_table, run, run.tasks, run.plan.threads)
     run.tasks = max(min(<int64_t>run.plan.threads, run.plan.table_bins // BLOCK), 1)
     share_out(sum_private_tables, run, run.tasks, run.plan.threads)

@@ -1,10 +1,11 @@
 # Bincount, steps 2 and 3: adding keyed weights into a thread's table, and emptying tables into the result.
 
 cdef enum:
-    COPIES = 4  # of a table whose keys often repeat, so that equal neighbours need not wait for each other
+    COPIES = 8  # of a table whose keys often repeat, so that equal neighbours need not wait for each other
     DUMP_CELLS = 16  # after the bins; they take the dropped entries
 
 cdef struct Table:
+    CacheAligned _aligned
     char* cells  # [plane][copy][bin], zero between uses
     uint32_t bins  # and so the key of the first dump cell
     uint32_t span  # cells from a copy to the next
@@ -12,11 +13,13 @@ cdef struct Table:
     int copies
     bint carried  # the planes above the data planes may be in use
     int met
+    Lookahead ahead
 
 ctypedef fused summed:
     uint32_t
     float
     double
+    int64_t
 
 
 cdef inline int cell_bytes(Cell cell) noexcept nogil:
@@ -33,34 +36,50 @@ cdef inline bint is_weighted(const BincountJob* job) noexcept nogil:
     return job.cell != COUNT and job.cell != MARK
 
 
-cdef inline void scatter(summed* cells, const uint32_t* keys, const summed* weights, int64_t n) noexcept nogil:
-    cdef int64_t i
-    for i in range(n):
-        if summed is uint32_t:
-            cells[keys[i]] += 1
-        else:
-            cells[keys[i]] += weights[i]
-
-
-cdef void scatter_limbs(const BincountJob* job, Table* table, int plane, const uint32_t* keys,
-                        const int64_t* addends, int64_t n) noexcept nogil:
-    cdef int64_t i, pitch = table.pitch
-    cdef int64_t* limbs = <int64_t*>table.cells + plane * pitch
-    cdef const int64_t* data_end = <int64_t*>table.cells + job.form.data_planes * pitch
-    for i in range(n):
-        if add_to_limb(limbs + keys[i], addends[i], pitch, data_end):
+cdef inline void add_one(summed* cell, const summed* weight, Table* table,
+                         const int64_t* data_end) noexcept nogil:
+    if summed is uint32_t:
+        cell[0] += 1
+    elif summed is int64_t:
+        if add_to_limb(cell, weight[0], table.pitch, data_end):
             table.carried = True
+    else:
+        cell[0] += weight[0]
+
+
+cdef void scatter(summed* cells, const uint32_t* keys, const summed* weights, int64_t n, Table* table,
+                  const int64_t* data_end, bint prefetching) noexcept nogil:
+    cdef Lookahead ahead = table.ahead
+    cdef uint64_t two_keys  # loads are what limits this loop
+    cdef int64_t i, _step
+    for _step in range(n // STEP):
+        if prefetching:
+            look_ahead(&ahead)
+        for i in range(STEP // 2):
+            memcpy(&two_keys, keys + 2 * i, 8)
+            add_one(cells + <uint32_t>two_keys, weights + 2 * i, table, data_end)
+            add_one(cells + (two_keys >> 32), weights + 2 * i + 1, table, data_end)
+        keys += STEP
+        weights += STEP
+    for i in range(n % STEP):
+        add_one(cells + keys[i], weights + i, table, data_end)
+    table.ahead = ahead
+
+
+cdef inline void scatter_limbs(const BincountJob* job, Table* table, int plane, const uint32_t* keys,
+                               const int64_t* addends, int64_t n) noexcept nogil:
+    cdef int64_t* limbs = <int64_t*>table.cells
+    cdef int64_t pitch = table.pitch
+    scatter(limbs + plane * pitch, keys, addends, n, table, limbs + job.form.data_planes * pitch, plane == 0)
 
 
 cdef void add_floats_exactly(const BincountJob* job, Table* table, uint32_t* keys, const real* weights,
                              int64_t n) noexcept nogil:
     cdef int64_t addends[BLOCK]
     cdef int64_t upper_addends[BLOCK]
-    cdef int64_t* positive
-    if job.form.nonfinite:
-        positive = <int64_t*>table.cells + (job.form.data_planes + CARRY_PLANES) * <int64_t>table.pitch
-        count_nonfinite(weights, keys, n, positive, positive + table.pitch)
-    split_floats(weights, n, job.form, table.pitch, keys, addends, upper_addends)
+    cdef int64_t above_carries = (job.form.data_planes + CARRY_PLANES) * <int64_t>table.pitch
+    if not split_floats(weights, n, job.form, table.pitch, keys, addends, upper_addends) and job.form.nonfinite:
+        count_nonfinite(weights, keys, n, table.pitch, <int64_t*>table.cells + above_carries)
     scatter_limbs(job, table, 0, keys, addends, n)
     if real is double:
         scatter_limbs(job, table, 1, keys, upper_addends, n)
@@ -70,6 +89,7 @@ cdef void add_integers(const BincountJob* job, Table* table, const uint32_t* key
                        int64_t n) noexcept nogil:
     cdef int64_t addends[BLOCK]
     cdef int64_t i
+    addends[0] = 0  # n may be 0, for all that the compiler knows
     for i in range(n):
         addends[i] = <int64_t><uint32_t>weights[i] if integer is uint64_t else <int64_t>weights[i]
     scatter_limbs(job, table, 0, keys, addends, n)
@@ -113,23 +133,27 @@ cdef void add_block(const BincountJob* job, Table* table, uint32_t* keys, const 
     cdef Kind kind = job.weights.operand.kind
     cdef int64_t i
     if job.cell == COUNT:
-        scatter(counts, keys, <const uint32_t*>NULL, n)
+        scatter(counts, keys, <const uint32_t*>keys, n, table, NULL, True)
     elif job.cell == MARK:
         for i in range(n):
             counts[keys[i]] = 1
     elif job.cell == FLOAT_SUM:
-        scatter(<float*>table.cells, keys, as_floats(weights, kind, n, <float*>buffer), n)
+        scatter(<float*>table.cells, keys, as_floats(weights, kind, n, <float*>buffer), n, table, NULL, True)
     elif job.cell == DOUBLE_SUM:
-        scatter(<double*>table.cells, keys, as_doubles(weights, kind, n, buffer), n)
+        scatter(<double*>table.cells, keys, as_doubles(weights, kind, n, buffer), n, table, NULL, True)
     else:
         add_exactly(job, table, keys, weights, n)
 
 
 cdef void spread_keys(const Table* table, uint32_t* keys, int64_t n) noexcept nogil:
     """Sends neighbours to different copies; with one copy, dropped neighbours to different dump cells."""
-    cdef uint32_t i, dump = table.bins, step = table.span if table.copies > 1 else 0
-    for i in range(<uint32_t>n):
-        keys[i] += (i & <uint32_t>(COPIES - 1)) * (step + (keys[i] == dump))
+    cdef uint32_t i, dump = table.bins, span = table.span
+    if table.copies > 1:
+        for i in range(<uint32_t>n):
+            keys[i] += (i & <uint32_t>(COPIES - 1)) * span
+    else:
+        for i in range(<uint32_t>n):
+            keys[i] += i & <uint32_t>(DUMP_CELLS - 1) & -<uint32_t>(keys[i] == dump)
 
 
 cdef void add_entries(const BincountJob* job, const Window* window, int64_t start, int64_t stop,
@@ -139,6 +163,7 @@ cdef void add_entries(const BincountJob* job, const Window* window, int64_t star
     cdef const char* weights = NULL
     cdef int64_t n
     cdef int met, all_met = 0
+    table.ahead = look_from(job, start)
     while start < stop:
         n = min(stop - start, <int64_t>BLOCK)
         met = read_keys(job, window, start, n, table.bins, keys)

@@ -2,6 +2,8 @@
 
 cdef enum:
     CACHE_LINE = 64
+    PREFETCH_BYTES = 1024
+    WIDE_ITEM = 16  # bytes; such items are best written in order, wherever they are read
     MAX_BOX_AXES = 16  # each is at least 2 long, and a box has at most 2^16 elements
 
 cdef struct Operand:
@@ -41,47 +43,63 @@ cdef Operand operand_of(cnp.ndarray array) noexcept:
     return operand
 
 
-cdef inline void copy_items(const sized* _size, char* to, const char* source, CopyAxis inner,
-                            CopyAxis outer) noexcept nogil:
-    cdef int64_t i, j
+cdef inline void prefetch_bytes(const char* start, int64_t size) noexcept nogil:
+    cdef int64_t offset = 0
+    while offset < size:
+        prefetch(start + offset)
+        offset += CACHE_LINE
+
+
+cdef inline int64_t scattered_run(int64_t item, int64_t length, int64_t inner_stride,
+                                  int64_t outer_stride) noexcept nogil:
+    """The bytes of a row if rows are packed but far apart, which the processor does not foresee; else 0."""
+    return length * item if inner_stride == item and llabs(outer_stride) > 16 * CACHE_LINE else 0
+
+
+cdef inline void copy_items(const sized* _size, char* to, const char* source, CopyAxis inner) noexcept nogil:
+    cdef int64_t i
     cdef sized item
-    cdef char* row
-    cdef const char* source_row
-    for j in range(outer.length):
-        row = to + j * outer.to_stride
-        source_row = source + j * outer.from_stride
-        if inner.from_stride == 0 and inner.to_stride == sizeof(sized):
-            memcpy(&item, source_row, sizeof(sized))
-            for i in range(inner.length):
-                memcpy(row + i * sizeof(sized), &item, sizeof(sized))
-        else:
-            for i in range(inner.length):
-                memcpy(row + i * inner.to_stride, source_row + i * inner.from_stride, sizeof(sized))
+    if inner.from_stride == 0 and inner.to_stride == sizeof(sized):
+        memcpy(&item, source, sizeof(sized))
+        for i in range(inner.length):
+            memcpy(to + i * sizeof(sized), &item, sizeof(sized))
+    else:
+        for i in range(inner.length):
+            memcpy(to + i * inner.to_stride, source + i * inner.from_stride, sizeof(sized))
+
+
+cdef inline void copy_row(char* to, const char* source, int64_t item, CopyAxis inner) noexcept nogil:
+    cdef int64_t i
+    if inner.to_stride == item and inner.from_stride == item:
+        memcpy(to, source, inner.length * item)
+    elif item == 1:
+        copy_items(<uint8_t*>NULL, to, source, inner)
+    elif item == 2:
+        copy_items(<uint16_t*>NULL, to, source, inner)
+    elif item == 4:
+        copy_items(<uint32_t*>NULL, to, source, inner)
+    elif item == 8:
+        copy_items(<uint64_t*>NULL, to, source, inner)
+    elif item == 16:
+        copy_items(<Bytes16*>NULL, to, source, inner)
+    elif item == 32:
+        copy_items(<Bytes32*>NULL, to, source, inner)
+    else:
+        for i in range(inner.length):
+            memcpy(to + i * inner.to_stride, source + i * inner.from_stride, item)
 
 
 cdef void copy_plane(char* to, const char* source, int64_t item, CopyAxis inner,
                      CopyAxis outer) noexcept nogil:
-    cdef int64_t i, j
-    if inner.to_stride == item and inner.from_stride == item:
-        for j in range(outer.length):
-            memcpy(to + j * outer.to_stride, source + j * outer.from_stride, inner.length * item)
-    elif item == 1:
-        copy_items(<uint8_t*>NULL, to, source, inner, outer)
-    elif item == 2:
-        copy_items(<uint16_t*>NULL, to, source, inner, outer)
-    elif item == 4:
-        copy_items(<uint32_t*>NULL, to, source, inner, outer)
-    elif item == 8:
-        copy_items(<uint64_t*>NULL, to, source, inner, outer)
-    elif item == 16:
-        copy_items(<Bytes16*>NULL, to, source, inner, outer)
-    elif item == 32:
-        copy_items(<Bytes32*>NULL, to, source, inner, outer)
-    else:
-        for j in range(outer.length):
-            for i in range(inner.length):
-                memcpy(to + j * outer.to_stride + i * inner.to_stride,
-                       source + j * outer.from_stride + i * inner.from_stride, item)
+    cdef int64_t to_run = scattered_run(item, inner.length, inner.to_stride, outer.to_stride)
+    cdef int64_t from_run = scattered_run(item, inner.length, inner.from_stride, outer.from_stride)
+    cdef int64_t j, ahead = PREFETCH_BYTES // (inner.length * item) if to_run or from_run else 0
+    for j in range(-ahead, outer.length):
+        if ahead and j + ahead < outer.length:
+            prefetch_bytes(to + (j + ahead) * outer.to_stride, to_run)
+            prefetch_bytes(source + (j + ahead) * outer.from_stride, from_run)
+        if j >= 0:
+            copy_row(to + j * outer.to_stride, source + j * outer.from_stride, item, inner)
 
 
 cdef void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes, int rank) noexcept nogil:
@@ -104,9 +122,11 @@ cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
 cdef void copy_box(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
     """Reorders and pads `axes`, which has room for MAX_BOX_AXES."""
     cdef int k
+    if rank > 2 and axes[0].to_stride == axes[0].from_stride == item and axes[0].length * item == sizeof(Bytes32):
+        item, axes, rank = sizeof(Bytes32), axes + 1, rank - 1  # the row of a fractal
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
-    for k in range(1, rank):
+    for k in range(1, rank if item < WIDE_ITEM else 0):
         if inner_loop_cost(axes[k]) < inner_loop_cost(axes[0]):
             axes[0], axes[k] = axes[k], axes[0]
     copy_nest(to, source, item, axes, max(rank, 2))

@@ -1,7 +1,7 @@
 # Conversions between kinds, for short packed runs. Every narrowing rounds once, to nearest even.
 
 cdef enum:
-    GROUP = 128  # the longest run that the functions with a buffer of their own take
+    GROUP = 256  # the longest run that the functions with a buffer of their own take
 
 
 cdef void widen_halves(const uint16_t* halves, int64_t n, float* floats) noexcept nogil:
@@ -71,7 +71,7 @@ cdef void store_floats(const float* values, int64_t n, Kind kind, char* out) noe
         narrow_halves(values, n, <uint16_t*>out)
     else:
         for i in range(n):
-            (<uint16_t*>out)[i] = narrow_bfloat(values[i] if values[i] == values[i] else <float>NAN)
+            (<uint16_t*>out)[i] = round_to_bfloat(values[i] if values[i] == values[i] else <float>NAN) >> 16
 
 
 cdef void store_doubles(const double* values, int64_t n, Kind kind, char* out) noexcept nogil:
@@ -115,15 +115,23 @@ cdef void unsigned_to_doubles(const uint32_t* low, const uint32_t* high, int64_t
         out[i] = <double>high[i] * two_to(32) + <double>rest
 
 
+cdef bint are_exact_in_float(const uint32_t* numbers, int64_t n, float* floats) noexcept nogil:
+    cdef uint32_t bound = 0
+    cdef int64_t i
+    for i in range(n):
+        floats[i] = <float><int32_t>numbers[i]
+        bound |= numbers[i]
+    return bound >> 24 == 0
+
+
 cdef void store_unsigned(const uint32_t* low, const uint32_t* high, int64_t n, Kind kind,
                          char* out) noexcept nogil:
     """Integers, given as two halves or with `high` NULL, into any kind; n <= GROUP. Integer kinds wrap."""
     cdef double doubles[GROUP]
-    cdef int64_t i
+    cdef float floats[GROUP]
     cdef int size = item_size(kind)
-    if kind == F32 and not high:
-        for i in range(n):
-            (<float*>out)[i] = <float>low[i]
+    if kind in (F16, BF16, F32) and not high and are_exact_in_float(low, n, floats):
+        store_floats(floats, n, kind, out)
     elif not is_integer(kind):
         unsigned_to_doubles(low, high, n, kind, doubles)
         store_doubles(doubles, n, kind, out)

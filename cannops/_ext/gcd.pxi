@@ -1,7 +1,7 @@
 # gcd for every pair of dtypes: promote, take whole magnitudes, run euclid.pxi, convert.
 
 cdef enum:
-    GCD_GRAIN = 1 << 12
+    GCD_GRAIN_BYTES = 1 << 15  # of both operands
 
 cdef struct GcdKinds:
     Kind y, x1, x2, promoted
@@ -28,7 +28,7 @@ cdef void load_integers(const integer* values, int64_t n, Magnitudes* out) noexc
         else:
             narrow = <uint32_t>values[i]
             if integer is int8_t or integer is int16_t or integer is int32_t:
-                narrow = -narrow if <int32_t>narrow < 0 else narrow
+                narrow = min(narrow, <uint32_t>-narrow)
             out.low[i] = narrow
             bound |= narrow
     out.bound = wide_bound | bound
@@ -75,15 +75,15 @@ cdef inline double floor_small(double x) noexcept nogil:
 cdef bint load_large_floats(const double* values, int64_t n, Magnitudes* out) noexcept nogil:
     """Whether all magnitudes were below 2^64."""
     cdef double magnitude, upper
-    cdef uint64_t whole, beyond = 0, bound = 0
+    cdef uint64_t number, beyond = 0, bound = 0
     cdef int64_t i
     for i in range(n):
         magnitude = fabs(values[i])
         beyond |= double_bits(0.0 if magnitude < two_to(64) else 1.0)
         upper = floor_small(magnitude * two_to(-32))
-        whole = double_to_uint52(upper) << 32 | double_to_uint52(floor_small(magnitude - upper * two_to(32)))
-        out.low[i], out.high[i] = <uint32_t>whole, <uint32_t>(whole >> 32)
-        bound |= whole
+        number = double_to_uint52(upper) << 32 | double_to_uint52(floor_small(magnitude - upper * two_to(32)))
+        out.low[i], out.high[i] = <uint32_t>number, <uint32_t>(number >> 32)
+        bound |= number
     out.bound = bound
     return not beyond
 
@@ -183,22 +183,17 @@ cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64
     gcd_huge(huge_a, huge_b, n, kinds.y, y)
 
 
-cdef inline uint8_t byte_magnitude(uint8_t x, uint8_t unless_unsigned) noexcept nogil:
-    return min(x, <uint8_t>(<uint8_t>-x | unless_unsigned))
-
-
 cdef void gcd_byte_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n,
                          char* y) noexcept nogil:
-    cdef uint8_t gcds[GROUP]
+    cdef ByteLanes lanes
     cdef Magnitudes widened
-    cdef uint8_t x1_unsigned = 0xff if kinds.x1 == U8 else 0, x2_unsigned = 0xff if kinds.x2 == U8 else 0
-    cdef int64_t i
-    for i in range(n):
-        gcds[i] = gcd_byte(byte_magnitude(x1[i], x1_unsigned), byte_magnitude(x2[i], x2_unsigned))
+    load_bytes(<const uint8_t*>x1, kinds.x1, n, lanes.a)
+    load_bytes(<const uint8_t*>x2, kinds.x2, n, lanes.b)
+    gcd_bytes(&lanes, 1 << (precision(kinds.x1) + precision(kinds.x2)))
     if item_size(kinds.y) == 1:
-        memcpy(y, gcds, n)
+        memcpy(y, lanes.a, n)
     else:
-        load_integers(<const uint8_t*>gcds, n, &widened)
+        load_integers(<const uint8_t*>lanes.a, n, &widened)
         store_magnitudes(&widened, n, kinds.y, y)
 
 
@@ -208,6 +203,10 @@ cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept 
     cdef int64_t count, start = 0
     while start < n:
         count = min(n - start, <int64_t>GROUP)
+        # Between groups the processor stops fetching ahead. For wider items, asking it to stalls as long.
+        if x1_item + x2_item <= 4:
+            prefetch_bytes(runs[1] + (start + GROUP) * x1_item, GROUP * x1_item)
+            prefetch_bytes(runs[2] + (start + GROUP) * x2_item, GROUP * x2_item)
         if x1_item == x2_item == 1:
             gcd_byte_group(kinds, runs[1] + start, runs[2] + start, count, runs[0] + start * y_item)
         else:
@@ -221,7 +220,7 @@ cdef void run_gcd(GcdJob* job) noexcept nogil:
     cdef const GcdTilingData* tiling = &job.tiling
     cdef Walk slabs
     cdef int64_t slab, count, remaining = tiling.total_num
-    cdef int axis, k
+    cdef int axis, k, pair_bytes = item_size(job.kinds.x1) + item_size(job.kinds.x2)
     for axis in range(tiling.rank):
         if remaining == 0:
             break
@@ -234,7 +233,7 @@ cdef void run_gcd(GcdJob* job) noexcept nogil:
                      tiling.x1_strides[k] * job.x1_unit, tiling.x2_strides[k] * job.x2_unit)
         for k in range(MAX_OPERANDS if remaining else 0):
             job.walk.operands[k].data += count * slabs.axes[job.walk.rank].stride[k]
-        run_walk(&slabs, team_size(walk_length(&slabs), GCD_GRAIN))
+        run_walk(&slabs, team_size(walk_length(&slabs), GCD_GRAIN_BYTES // pair_bytes))
 
 
 cdef void start_gcd(GcdJob* job, tuple arrays, cnp.dtype promoted) noexcept:

@@ -2,12 +2,12 @@
 
 cimport numpy as cnp
 from cython.parallel cimport prange, threadid
-from libc.math cimport INFINITY, NAN, copysign, fabs, fabsf, frexp, isfinite, ldexp, trunc
+from libc.math cimport INFINITY, NAN, copysign, fabs, fabsf, frexp, isfinite, ldexp, rint, rintf, trunc
 from libc.stdint cimport (
     INT64_MAX, INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t, uintptr_t
 )
 from libc.stdlib cimport llabs
-from libc.string cimport memcpy, memset
+from libc.string cimport memchr, memcpy, memset
 
 from ._cpu cimport MAX_THREADS, team_size
 from .structs cimport GCD_MAX_RANK, GcdTilingData, SparseBincountTilingData
@@ -25,7 +25,10 @@ include "box.pxi"
 include "walk.pxi"
 include "extremes.pxi"
 
+include "binary_gcd.pxi"
 include "euclid.pxi"
+include "euclid_pairs.pxi"
+include "gcd_magnitudes.pxi"
 include "gcd.pxi"
 include "sigmoid.pxi"
 include "tiles.pxi"

@@ -14,7 +14,7 @@ cdef struct LimbFormat:
     int highest  # the highest last bit of any weight, counted from `lowest`
     int exponent  # of plane 0's unit
     int data_planes
-    bint nonfinite  # some weight is
+    bint nonfinite  # some weight may be
 
 
 cdef LimbFormat limb_format(Kind kind, Extremes exponents) noexcept nogil:
@@ -28,10 +28,14 @@ cdef LimbFormat limb_format(Kind kind, Extremes exponents) noexcept nogil:
                       (highest - lowest) // 32 + (2 if kind == F64 else 1), exponents.nonfinite)
 
 
-cdef void split_floats(const real* weights, int64_t n, LimbFormat form, uint32_t pitch, uint32_t* keys,
+cdef inline Extremes any_exponents(Kind kind) noexcept nogil:
+    return Extremes(0, 2046 if kind == F64 else 254, not is_integer(kind))
+
+
+cdef bint split_floats(const real* weights, int64_t n, LimbFormat form, uint32_t pitch, uint32_t* keys,
                        int64_t* addends, int64_t* upper_addends) noexcept nogil:
-    """Moves each key to its weight's plane. What is not finite adds a meaningless amount there."""
-    cdef int32_t biased, place, significand, minus
+    """Moves each key to its weight's plane. Returns False if a weight is not finite; that adds any amount."""
+    cdef int32_t biased, place, significand, minus, greatest = 0, special = 0xff if sizeof(real) == 4 else 0x7ff
     cdef uint64_t bits, wide, negative, shift
     cdef int64_t i
     for i in range(n):
@@ -39,6 +43,7 @@ cdef void split_floats(const real* weights, int64_t n, LimbFormat form, uint32_t
             biased = (float_bits(weights[i]) >> 23) & <uint32_t>0xff
         else:
             biased = <uint32_t>(double_bits(weights[i]) >> 52) & <uint32_t>0x7ff
+        greatest = max(greatest, biased)
         # The clamp places zeros, and keeps a weight that another thread changed inside the table.
         place = min(max(max(biased, <int32_t>1) - <int32_t>1 - form.lowest, <int32_t>0), form.highest)
         keys[i] += <uint32_t>(place >> 5) * pitch
@@ -53,15 +58,16 @@ cdef void split_floats(const real* weights, int64_t n, LimbFormat form, uint32_t
             negative = -(bits >> 63)
             addends[i] = (((wide << shift) & 0xffffffffULL) ^ negative) - negative
             upper_addends[i] = ((wide >> (32 - shift)) ^ negative) - negative
+    return greatest != special
 
 
-cdef void count_nonfinite(const real* weights, const uint32_t* keys, int64_t n, int64_t* positive,
-                          int64_t* negative) noexcept nogil:
+cdef void count_nonfinite(const real* weights, const uint32_t* keys, int64_t n, uint32_t pitch,
+                          int64_t* positive) noexcept nogil:
     cdef int64_t i
     for i in range(n):
         if not isfinite(weights[i]):
-            positive[keys[i]] += not weights[i] < 0
-            negative[keys[i]] += not weights[i] > 0
+            positive[keys[i] % pitch] += not weights[i] < 0
+            positive[keys[i] % pitch + pitch] += not weights[i] > 0
 
 
 cdef void carry(int64_t* limb, int64_t addend, int64_t pitch, const int64_t* data_end) noexcept nogil:
@@ -103,6 +109,7 @@ cdef inline double lower_half(int64_t limb) noexcept nogil:
 cdef struct Digits:
     # Sums as signed base-2^32 digits, each at most 2^31 in magnitude, read from the lowest up. The top three
     # then hold 63 bits or more, and all the others matter only by their sign, which is kept as a quarter.
+    CacheAligned _aligned
     double carried[GROUP]
     double recent[GROUP]
     double older[GROUP]
@@ -114,14 +121,13 @@ cdef struct Digits:
 
 
 cdef inline void push_digit(Digits* sums, int64_t i, double digit, double root_of_unit) noexcept nogil:
-    cdef double recent = sums.recent[i], older = sums.older[i]
-    cdef double first = sums.first[i], second = sums.second[i], third = sums.third[i]
-    cdef double root = sums.root_of_unit[i]
-    sums.first[i] = digit if digit != 0 else first
-    sums.second[i] = recent if digit != 0 else second
-    sums.third[i] = older if digit != 0 else third
-    sums.root_of_unit[i] = root_of_unit if digit != 0 else root
-    sums.older[i] = recent + copysign(0.25 if older != 0 else 0.0, older)
+    # Arithmetic in place of selects, which compilers turn into slow masked stores. All of it is exact.
+    cdef double recent = sums.recent[i], older = sums.older[i], keep = 1.0 - min(fabs(digit), 1.0)
+    sums.first[i] = multiply_add(keep, sums.first[i], digit)
+    sums.second[i] = multiply_add(keep, sums.second[i] - recent, recent)
+    sums.third[i] = multiply_add(keep, sums.third[i] - older, older)
+    sums.root_of_unit[i] = multiply_add(keep, sums.root_of_unit[i], (1.0 - keep) * root_of_unit)
+    sums.older[i] = recent + copysign(min(fabs(older), 0.25), older)
     sums.recent[i] = digit
 
 

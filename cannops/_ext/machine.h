@@ -19,11 +19,15 @@
 #define CANNOPS_COMPILED_ISA "baseline"
 #endif
 
+/* Whether fma and rint are instructions. Elsewhere they are library calls, which no loop can afford. */
 #if defined(__FMA__) || defined(__aarch64__)
 #define CANNOPS_HAS_FMA 1
 #else
 #define CANNOPS_HAS_FMA 0
 #endif
+
+/* As a struct's first member, aligns it without taking room. */
+typedef struct { char nothing[0]; } __attribute__((aligned(64))) CacheAligned;
 
 static inline uint32_t float_bits(float x) { uint32_t bits; memcpy(&bits, &x, 4); return bits; }
 static inline uint64_t double_bits(double x) { uint64_t bits; memcpy(&bits, &x, 8); return bits; }
@@ -39,6 +43,19 @@ static inline void leave_ieee_mode(const FloatMode *saved) { _mm_setcsr(*saved);
 typedef fenv_t FloatMode;
 static inline void enter_ieee_mode(FloatMode *saved) { fegetenv(saved); fesetenv(FE_DFL_ENV); }
 static inline void leave_ieee_mode(const FloatMode *saved) { fesetenv(saved); }
+#endif
+
+/* Writes an aligned cache line past the cache, which spares reading it first. */
+#if defined(__x86_64__)
+#define CANNOPS_CAN_STREAM 1
+static inline void stream_line(char *to, const char *from) {
+    for (int i = 0; i < 4; i++) _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
+}
+static inline void finish_streaming(void) { _mm_sfence(); }
+#else
+#define CANNOPS_CAN_STREAM 0
+static inline void stream_line(char *to, const char *from) { memcpy(to, from, 64); }
+static inline void finish_streaming(void) {}
 #endif
 
 /* float16 to and from float32, HALF_LANES at a time. */

@@ -3,7 +3,11 @@
 cdef extern from "machine.h" nogil:
     const char* CANNOPS_COMPILED_ISA
     const bint CANNOPS_HAS_FMA
+    const bint CANNOPS_CAN_STREAM
     enum: HALF_LANES
+
+    ctypedef struct CacheAligned:
+        pass
 
     uint32_t float_bits(float x)
     uint64_t double_bits(double x)
@@ -14,6 +18,9 @@ cdef extern from "machine.h" nogil:
         pass
     void enter_ieee_mode(FloatMode* saved)
     void leave_ieee_mode(const FloatMode* saved)
+
+    void stream_line(char* to, const char* source)
+    void finish_streaming()
 
     void widen_half_lanes(const uint16_t* halves, float* floats)
     void narrow_half_lanes(const float* floats, uint16_t* halves)

@@ -117,7 +117,7 @@ cdef inline float widen_bfloat(uint16_t bits) noexcept nogil:
     return bits_float(<uint32_t>bits << 16)
 
 
-cdef inline uint16_t narrow_bfloat(float x) noexcept nogil:
-    """To nearest even. A NaN stays one if its low 16 bits are clear, as in all that the kernels make."""
+cdef inline uint32_t round_to_bfloat(float x) noexcept nogil:
+    """In the upper 16 bits. A NaN stays one if its lower 16 are clear, as in all that the kernels make."""
     cdef uint32_t bits = float_bits(x)
-    return <uint16_t>((bits + <uint32_t>0x7fff + ((bits >> 16) & <uint32_t>1)) >> 16)
+    return bits + <uint32_t>0x7fff + ((bits >> 16) & <uint32_t>1)

@@ -1,19 +1,26 @@
 # sigmoid(x) = 1 / (1 + exp(-x)), with relative accuracy in both tails.
 #
-# Method. Write exp(-x) = 2^n (1 + p), with p = expm1(r), |r| <= ln(2) / 2, from its Taylor series, and let
-# s = 2^-|n|. Then
-#     sigmoid(x) = 1 / (1 + (s + s p))    for n <= 0,
-#                = s / (1 + (s + p))      for n > 0.
-# Neither form overflows, and exp itself is never rounded. The rounding of the denominator is recovered and
-# taken out of the quotient, and the factor s comes last, so that subnormal results are as good as others.
+# Method. Write exp(-x) = 2^n (1 + p), with p = expm1(r), |r| <= ln(2) / 2, from its Taylor series. With
+# t = c 2^n, for a small power of two c that keeps t finite,
+#     sigmoid(x) = c / (max(c, t) + (min(c, t) + t p)).
+# exp itself is never rounded. The rounding of the outer sum is recovered and taken out of the quotient, and the
+# factor c comes last, so that subnormal results are as good as others.
 # Error: below 2 ulp. The 16-bit types read a table, rounded once from float64.
 
 cdef enum:
-    SIGMOID_GRAIN = 1 << 13
+    SIGMOID_GRAIN = 1 << 14
     TABLE_SIZE = 1 << 16
 
 cdef uint16_t sigmoid_tables[2][TABLE_SIZE]  # float16's and bfloat16's
 cdef bint sigmoid_table_ready[2]
+
+
+cdef inline real select_min(real bound, real x) noexcept nogil:
+    return bound if bound < x else x
+
+
+cdef inline real select_max(real bound, real x) noexcept nogil:
+    return bound if bound > x else x
 
 
 cdef inline real expm1_reduced(real r) noexcept nogil:
@@ -36,37 +43,47 @@ cdef inline real expm1_reduced(real r) noexcept nogil:
     return multiply_add(series, r * r, r)
 
 
-cdef inline real sigmoid_of(real x) noexcept nogil:
-    cdef real one = 1, log2_e = 1.4426950408889634
-    cdef real lowest, highest, rounder, ln2_head, ln2_tail, shifted, n, p, s, excess, denominator, quotient
+cdef inline real power_from(real shifted) noexcept nogil:
+    """The power of two whose biased exponent is in the low bits of `shifted`."""
     if real is float:
-        lowest, highest, rounder = -105, 20, 1.5 * two_to(23)
+        return bits_float(float_bits(shifted) << 23)
+    else:
+        return bits_double(double_bits(shifted) << 52)
+
+
+cdef inline void sigmoid_group(const real* x, int64_t count, real* out) noexcept nogil:
+    # Short passes, because a processor overlaps few rounds of a loop whose every step waits for the last.
+    cdef real p[GROUP]
+    cdef real t[GROUP]
+    cdef int scale = -40 if real is float else -80
+    cdef real one = 1, c = two_to(scale), log2_e = 1.4426950408889634
+    cdef real lowest, highest, rounder, ln2_head, ln2_tail, shifted, n, larger, rest, denominator, quotient
+    cdef int64_t i
+    if real is float:
+        lowest, highest, rounder = -105, 20, 1.5 * two_to(23) + (127 + scale)
         ln2_head, ln2_tail = 0.693145751953125, 1.4286068203094173e-06  # n * ln2_head is exact
     else:
-        lowest, highest, rounder = -746, 40, 1.5 * two_to(52)
+        lowest, highest, rounder = -746, 40, 1.5 * two_to(52) + (1023 + scale)
         ln2_head, ln2_tail = 0.6931471803691238, 1.9082149292705877e-10
-    # Beyond these the result is 0 or 1. A NaN passes both tests.
-    x = lowest if lowest > x else x
-    x = highest if highest < x else x
-    shifted = multiply_add(x, -log2_e, rounder)
-    n = shifted - rounder
-    p = expm1_reduced(multiply_add(n, -ln2_tail, multiply_add(n, -ln2_head, -x)))
-    # s may be subnormal, so it is built 2^64 too large.
-    if real is float:
-        s = bits_float(float_bits(rounder + <float>(127 + 64) - fabsf(n)) << 23) * <float>two_to(-64)
-    else:
-        s = bits_double(double_bits(rounder + (1023 + 64) - fabs(n)) << 52) * two_to(-64)
-    excess = multiply_add(p, one if n > 0 else s, s)
-    denominator = one + excess
-    quotient = one / denominator
-    quotient = multiply_add(((denominator - one) - excess) * quotient, quotient, quotient)
-    return quotient * (s if n > 0 else one)
+    for i in range(count):  # beyond these the result is 0 or 1; a NaN passes both tests
+        p[i] = select_min(highest, select_max(lowest, x[i]))
+    for i in range(count):
+        shifted = multiply_add(p[i], -log2_e, rounder)
+        n = shifted - rounder
+        t[i] = power_from(shifted)
+        p[i] = expm1_reduced(multiply_add(n, -ln2_tail, multiply_add(n, -ln2_head, -p[i])))
+    for i in range(count):
+        larger = select_max(c, t[i])
+        rest = multiply_add(t[i], p[i], select_min(c, t[i]))
+        denominator = larger + rest
+        quotient = one / denominator
+        out[i] = multiply_add(((denominator - larger) - rest) * quotient, quotient, quotient) * c
 
 
 cdef void sigmoid_run(const real* x, int64_t n, real* out) noexcept nogil:
-    cdef int64_t i
-    for i in range(n):
-        out[i] = sigmoid_of(x[i])
+    cdef int64_t group
+    for group in range(ceil_div(n, GROUP)):
+        sigmoid_group(x + group * GROUP, min(n - group * GROUP, <int64_t>GROUP), out + group * GROUP)
 
 
 cdef void look_up(const uint16_t* table, const uint16_t* x, int64_t n, uint16_t* out) noexcept nogil:

@@ -3,6 +3,7 @@
 
 cdef enum:
     TILE_GRAIN_BYTES = 1 << 17
+    UNCACHED_BYTES = 1 << 24  # of a result; with its two sources, more than a last-level cache holds
 
 cpdef enum TileOperation:
     COPY, ADD, SUBTRACT, MULTIPLY, MAXIMUM, MINIMUM
@@ -67,9 +68,18 @@ cdef void combine_run(const operation* op, element* out, const char* src0, const
 
 cdef void combine_bfloats(const operation* op, uint16_t* out, const uint16_t* a, const uint16_t* b,
                           int64_t n) noexcept nogil:
+    cdef uint32_t two_a, two_b, two_results  # two to a 32-bit lane need no shuffles
+    cdef float first, second
     cdef int64_t i
-    for i in range(n):
-        out[i] = narrow_bfloat(combined(op, widen_bfloat(a[i]), widen_bfloat(b[i])))
+    for i in range(n // 2):
+        memcpy(&two_a, a + 2 * i, 4)
+        memcpy(&two_b, b + 2 * i, 4)
+        first = combined(op, bits_float(two_a << 16), bits_float(two_b << 16))
+        second = combined(op, bits_float(two_a >> 16 << 16), bits_float(two_b >> 16 << 16))
+        two_results = round_to_bfloat(first) >> 16 | round_to_bfloat(second) >> 16 << 16
+        memcpy(out + 2 * i, &two_results, 4)
+    if n % 2:
+        out[n - 1] = round_to_bfloat(combined(op, widen_bfloat(a[n - 1]), widen_bfloat(b[n - 1]))) >> 16
 
 
 cdef void combine_halves(const operation* op, uint16_t* out, const uint16_t* a, const uint16_t* b,
@@ -150,6 +160,7 @@ def tile_apply(int op, cnp.ndarray out not None, cnp.ndarray first not None, cnp
     cdef TileJob job = TileJob(<TileOperation>op, kind_of(out.descr))
     cdef tuple offsets, axes, axis, arrays = (out, first, second) if op != COPY else (out, first)
     cdef bint binary = op != COPY
+    cdef int64_t size
     cdef int k
     for offsets, axes in pieces:
         start_walk(&walk, tile_leaf if binary else <Leaf>NULL, &job, arrays, True)
@@ -159,5 +170,8 @@ def tile_apply(int op, cnp.ndarray out not None, cnp.ndarray first not None, cnp
             add_axis(&walk, out.shape[k], out.strides[k], first.strides[k], second.strides[k] if binary else 0)
         for axis in axes:
             add_axis(&walk, axis[0], axis[1], axis[2], axis[3] if binary else 0)
+        size = walk_length(&walk) * walk.operands[0].item
+        if CANNOPS_CAN_STREAM and binary and size >= UNCACHED_BYTES:
+            walk.streams = out.data != first.data and out.data != second.data
         with nogil:
-            run_walk(&walk, team_size(walk_length(&walk) * walk.operands[0].item, TILE_GRAIN_BYTES))
+            run_walk(&walk, team_size(size, TILE_GRAIN_BYTES))

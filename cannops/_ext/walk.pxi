@@ -7,9 +7,11 @@
 cdef enum:
     MAX_OPERANDS = 3
     MAX_AXES = 64 + 8  # NumPy's, and those of nested tile boxes
-    BOX_BYTES = 8192  # of the widest operand
+    BOX_BYTES = 16384  # of the widest operand
     MIN_RUN = 64  # elements; shorter runs are gathered into boxes
     MAX_RUN = 1 << 14
+    SOURCE_STREAMS = 8
+    STREAMED_BYTES = 1024  # computed into a buffer at a time
     TASKS_PER_THREAD = 8
 
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
@@ -23,6 +25,7 @@ cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0
     void* context
     bint writes  # to operand 0
+    bint streams  # operand 0 is too large for the cache and is not read
     int operand_count
     Operand operands[MAX_OPERANDS]
     int rank
@@ -39,6 +42,7 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.leaf = leaf
     walk.context = context
     walk.writes = writes
+    walk.streams = False
     walk.operand_count = len(arrays)
     walk.rank = 0
     for k in range(walk.operand_count):
@@ -118,33 +122,45 @@ cdef bint runs_are_packed(const Walk* walk) noexcept nogil:
     return True
 
 
-cdef int fastest_axis(const Walk* walk, int operand) noexcept nogil:
-    cdef int k, fastest = 0
-    for k in range(1, walk.rank):
-        if 0 < llabs(walk.axes[k].stride[operand]) < llabs(walk.axes[fastest].stride[operand]):
-            fastest = k
+cdef int fastest_axis(const Walk* walk, int operand, int64_t slower_than) noexcept nogil:
+    """The axis with the least stride above `slower_than`, or -1."""
+    cdef int64_t stride, least = INT64_MAX
+    cdef int k, fastest = -1
+    for k in range(walk.rank):
+        stride = llabs(walk.axes[k].stride[operand])
+        if slower_than < stride < least:
+            fastest, least = k, stride
     return fastest
 
 
-cdef void shape_boxes(Walk* walk) noexcept nogil:
+cdef void shape_boxes(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
-    cdef int64_t others, capacity, widest = 1, volume = 1
+    cdef int64_t others, wanted, capacity, widest = 1, volume = 1
     cdef int k, axis
     for k in range(walk.rank):
         axes[k].extent = 1
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
     if walk.in_place:
-        axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN)
+        axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
         return
     for k in range(walk.operand_count):
         widest = max(widest, walk.operands[k].item)
     capacity = max(BOX_BYTES // widest, 1)
-    # A transposed operand gets depth along its own fastest axis, so that its cache lines are used whole.
-    for k in range(1, walk.operand_count):
-        axis = fastest_axis(walk, k)
-        if axis and axes[axis].extent == 1:
-            axes[axis].extent = max(min(axes[axis].length, 2 * CACHE_LINE // widest, capacity // volume // 8), 1)
-            volume *= axes[axis].extent
+    axis = fastest_axis(walk, 1, 0)
+    if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and axes[axis].length * widest >= 32 * CACHE_LINE:
+        # Reads as many long streams as a cache set holds, whatever their distance.
+        axes[0].extent = min(axes[0].length, <int64_t>SOURCE_STREAMS)
+        axes[axis].extent = min(axes[axis].length, 2 * capacity)
+        return
+    # Each operand gets some depth along its own fastest axes, so that its cache lines are used whole.
+    for k in range(walk.operand_count):
+        wanted, axis = 4 * CACHE_LINE // widest, fastest_axis(walk, k, 0)
+        while wanted > 1 and axis >= 0:
+            others = volume // axes[axis].extent
+            axes[axis].extent = max(axes[axis].extent, min(axes[axis].length, wanted, capacity // others))
+            volume = others * axes[axis].extent
+            wanted //= axes[axis].extent
+            axis = fastest_axis(walk, k, llabs(axes[axis].stride[k]))
     for k in range(walk.rank):
         others = volume // axes[k].extent
         axes[k].extent = min(axes[k].length, capacity // others)
@@ -198,6 +214,27 @@ cdef void compute_box(const Walk* walk, const int64_t* extents, char** corners, 
         transfer(walk, 0, extents, corners[0], runs[0], n, True)
 
 
+cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
+    """For operands of one item size."""
+    cdef uint64_t buffer[STREAMED_BYTES >> 3]
+    cdef char* runs[MAX_OPERANDS]
+    cdef int64_t line, size, done = 0, total = n * walk.operands[0].item
+    cdef int k, item_bits = trailing_zeros(walk.operands[0].item)
+    while done < total:
+        for k in range(walk.operand_count):
+            runs[k] = corners[k] + done
+        size = min(total - done, <int64_t>STREAMED_BYTES) & -CACHE_LINE
+        if size and <uintptr_t>runs[0] % CACHE_LINE == 0:
+            runs[0] = <char*>buffer
+            walk.leaf(walk.context, runs, size >> item_bits, thread)
+            for line in range(size // CACHE_LINE):
+                stream_line(corners[0] + done + line * CACHE_LINE, runs[0] + line * CACHE_LINE)
+        else:
+            size = min(total - done, <int64_t>(CACHE_LINE - <uintptr_t>runs[0] % CACHE_LINE))
+            walk.leaf(walk.context, runs, size >> item_bits, thread)
+        done += size
+
+
 cdef void move_box(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
     cdef CopyAxis axes[MAX_BOX_AXES]
     cdef int k, rank = 0
@@ -229,6 +266,8 @@ cdef void walk_task(void* job, int64_t task, int thread) noexcept nogil:
                 corners[k] += position[axis] * axes[axis].stride[k]
         if not walk.leaf:
             move_box(walk, extents, corners)
+        elif walk.in_place and walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES:
+            stream_run(walk, corners, extents[0], thread)
         elif walk.in_place:
             walk.leaf(walk.context, corners, extents[0], thread)
         else:
@@ -238,6 +277,8 @@ cdef void walk_task(void* job, int64_t task, int thread) noexcept nogil:
             if position[axis] < axes[axis].length:
                 break
             position[axis] = 0
+    if walk.streams:
+        finish_streaming()
 
 
 cdef void fold_short_run(Walk* walk) noexcept nogil:
@@ -260,7 +301,7 @@ cdef void run_walk(Walk* walk, int threads) noexcept nogil:
     coalesce(walk)
     if not walk.leaf:
         fold_short_run(walk)
-    shape_boxes(walk)
+    shape_boxes(walk, threads)
     walk.boxes = 1
     for k in range(walk.rank):
         walk.boxes *= ceil_div(walk.axes[k].length, walk.axes[k].extent)

@@ -81,6 +81,14 @@ def test_only_the_final_rounding_overflows(dtype):
     assert not np.signbit([total([-0.0], dtype), total([-1, 1], dtype)]).any()
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_many_entries_in_few_bins_use_all_planes(dtype, strategy, rng):
+    weights = random_bits(rng, 17_000, dtype)
+    values = np.where(np.isfinite(weights), np.abs(weights) < 1, 2)
+    weights[0], values[0] = -np.inf, 3
+    check(values, weights, 4, "f8")
+
+
 def test_float64_equals_fsum(rng):
     values, weights = (
         rng.integers(0, 50, 40_000),
