@@ -5,6 +5,7 @@
 
 cdef enum:
     BLOCK = 512  # entries
+    AHEAD = 512  # entries from an addition to its prefetch
     STEP = 32  # entries between prefetches
 
 cdef enum Cell:  # what is kept for a bin
@@ -73,7 +74,7 @@ cdef Lookahead look_from(const BincountJob* job, int64_t start) noexcept nogil:
     columns[0], columns[1], columns[2] = &job.values, &job.weights, &job.rows
     for k in range(3):
         ahead.step[k] = columns[k].stride * STEP if 0 < columns[k].stride <= CACHE_LINE else 0
-        ahead.next[k] = columns[k].operand.data + (start + 2 * BLOCK) // STEP * ahead.step[k]
+        ahead.next[k] = columns[k].operand.data + (start + AHEAD) // STEP * ahead.step[k]
     return ahead
 
 

@@ -95,6 +95,18 @@ cdef inline void store_magnitudes(const Magnitudes* x, int64_t n, Kind kind, cha
         store_unsigned(x.low, NULL, n, kind, out)
 
 
+cdef void round_small_magnitudes(Magnitudes* x, int64_t n, int bits) noexcept nogil:
+    """To nearest even, for magnitudes that are exact in float32."""
+    cdef uint32_t pattern, bound = 0, dropped = 24 - bits, below_half = (1 << dropped >> 1) - 1
+    cdef int64_t i
+    for i in range(n):
+        pattern = float_bits(<float><int32_t>x.low[i])
+        pattern += below_half + ((pattern >> dropped) & <uint32_t>1)
+        x.low[i] = <int32_t>bits_float(pattern >> dropped << dropped)
+        bound |= x.low[i]
+    x.bound = bound
+
+
 cdef bint load_magnitudes(const char* run, Kind kind, Kind promoted, int64_t n, Magnitudes* out,
                           double* huge) noexcept nogil:
     """Fills `out`; or `huge`, returning False, if a promoted value is not finite or reaches 2^64."""
@@ -104,6 +116,9 @@ cdef bint load_magnitudes(const char* run, Kind kind, Kind promoted, int64_t n, 
     if is_integer(kind):
         load_integer_kind(run, kind, n, out)
         if is_integer(promoted) or bit_length(out.bound) <= precision(promoted):
+            return True
+        if bit_length(out.bound) <= (15 if promoted == F16 else 24):  # and so cannot round to infinity
+            round_small_magnitudes(out, n, precision(promoted))
             return True
         store_magnitudes(out, n, promoted, <char*>rounded)
         run, kind = <const char*>rounded, promoted
