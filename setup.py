@@ -89,6 +89,7 @@ setup(
             "wraparound": False,
             "cdivision": True,
             "auto_pickle": False,
+            "autotestdict": False,
         },
     ),
 )

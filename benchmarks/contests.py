@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import math
 import os
+import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +44,7 @@ def use_threads(count: int) -> None:
 
 
 def peer_versions() -> dict[str, str]:
-    return {
+    return {"Python": platform.python_version()} | {
         name: module.__version__
         for name, module in [("NumPy", np), ("PyTorch", torch), ("TensorFlow", tf)]
         if module

@@ -37,7 +37,7 @@ def setting(info: dict[str, Any], peers: dict[str, str]) -> str:
         else platform.machine()
     )
     versions = ", ".join(f"{name} {version}" for name, version in peers.items())
-    return f"{processor}, {info['threads']} threads, level {info['isa']}; Python {platform.python_version()}, {versions}."
+    return f"{processor}, {info['threads']} threads, level {info['isa']}; {versions}."
 
 
 def figure(value: float | None, unit: str = "") -> str:

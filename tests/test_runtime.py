@@ -47,6 +47,13 @@ def test_bad_thread_counts(count, error):
         cannops.set_num_threads(count)
 
 
+@pytest.mark.skipif(cannops.info()["openmp"], reason="built with OpenMP")
+def test_a_build_without_openmp_says_so():
+    with pytest.warns(RuntimeWarning, match="without OpenMP"):
+        cannops.set_num_threads(2)
+    assert cannops.get_num_threads() == 1
+
+
 @needs_openmp
 def test_threadpoolctl_lowers_the_count():
     script = """
@@ -62,7 +69,11 @@ def test_threadpoolctl_lowers_the_count():
 
 @needs_openmp
 def test_affinity_limits_the_default():
-    script = "import os, cannops; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(cannops.get_num_threads())"
+    script = """
+        import os, cannops
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(cannops.get_num_threads())
+    """
     assert output_of(script) == "1"
 
 

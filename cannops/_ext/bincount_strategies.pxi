@@ -129,7 +129,8 @@ cdef Table* new_tables(list owner, const BincountJob* job, const Plan* plan) exc
     # An odd number of cache lines keeps one bin's copies and planes out of each other's cache sets.
     cdef int64_t span = (ceil_div(plan.table_bins + DUMP_CELLS, 16) | 1) * 16
     cdef int64_t pitch = span * plan.copies + (16 if plan.copies > 1 else 0)
-    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell) + (PAGE if plan.threads > 1 else 0)
+    cdef int64_t gap = PAGE if plan.threads > 1 else 0
+    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell) + gap
     cdef char* cells = scratch(owner, plan.threads * (size + sizeof(Table)), True)
     cdef Table* tables = <Table*>(cells + plan.threads * size)
     cdef int k
@@ -142,8 +143,9 @@ cdef Table* new_tables(list owner, const BincountJob* job, const Plan* plan) exc
 cdef void fill_private_table(void* context, int64_t task, int thread) noexcept nogil:
     cdef const Run* run = <const Run*>context
     cdef int64_t entries = run.job.tiling.num_values
+    cdef Table* table = &run.tables[task if run.tasks == run.plan.threads else thread]
     add_entries(run.job, &run.window, part_start(entries, run.tasks, task),
-                part_start(entries, run.tasks, task + 1), &run.tables[task if run.tasks == run.plan.threads else thread])
+                part_start(entries, run.tasks, task + 1), table)
 
 
 cdef void sum_private_tables(void* context, int64_t task, int thread) noexcept nogil:

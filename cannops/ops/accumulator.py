@@ -106,13 +106,11 @@ class BincountAccumulator:
 
     def _check_weights(self, weights: Array | None) -> None:
         expected = self._weights_dtype
-        if weights is None or expected is None:
-            if weights is not expected:
-                raise TypeError(
-                    "this accumulator counts; make one with weights_dtype= to sum weights"
-                    if expected is None
-                    else f"this accumulator sums {expected} weights; got none"
-                )
+        if expected is None:
+            if weights is not None:
+                raise TypeError("this accumulator counts; make one with weights_dtype= to sum weights")
+        elif weights is None:
+            raise TypeError(f"this accumulator sums {expected} weights; got none")
         elif _widest_like(native(weights.dtype)) != self._widest or not np.can_cast(weights.dtype, expected):
             raise TypeError(f"weights must have dtype {expected}, this accumulator's; got {weights.dtype}")
 

@@ -40,10 +40,9 @@ def _check_tensor(tensor: Any, name: str) -> None:
 def _tensor_view(tensor: Any, name: str) -> Array:
     _check_tensor(tensor, name)
     torch = sys.modules["torch"]
-    view: Array
     try:
         if tensor.dtype is torch.bfloat16:
-            view = tensor.view(torch.int16).numpy().view(BFLOAT16)
+            view: Array = tensor.view(torch.int16).numpy().view(BFLOAT16)
         else:
             view = tensor.numpy()
     except (TypeError, RuntimeError) as error:

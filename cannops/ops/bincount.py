@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -86,10 +86,9 @@ def bincount(
         if minlength:
             raise ValueError(f"pass size or minlength, not both; got size={size} and minlength={minlength}")
     if is_lazy(x, weights):
-        modes = {"binary_output": binary_output, "deterministic": deterministic, "precise": precise}
-        rank = np.ndim(x)
-        axis = _checked_axis(axis, rank, np.shape(x))
-        return lazy.bincount(partial(bincount, **modes), x, weights, size, axis, invalid, dtype, out, **modes)
+        axis = _checked_axis(axis, np.shape(x))
+        modes = lazy.Modes(binary_output, deterministic, precise, invalid)
+        return lazy.bincount(bincount, x, weights, size, axis, modes, dtype, out)
 
     matrix = stored_entries(x, "x") if is_sparse(x) else None
     values = as_values(x if matrix is None else matrix.values, "x")
@@ -98,7 +97,7 @@ def bincount(
     dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target)
     shape = values.shape if matrix is None else matrix.shape
     if matrix is None or axis is not None:
-        axis = _checked_axis(axis, len(shape), shape)
+        axis = _checked_axis(axis, shape)
     advice = "pass a smaller size"
     if size is None:
         size, advice = _needed_size(values, minlength, target)
@@ -107,15 +106,13 @@ def bincount(
     histogram = Histogram((*rows, size), dtype, values.dtype, summation, target, advice)
 
     listed_rows = None
-    if not rows:
+    if axis is None or not rows:
         histogram.count(histogram.bins, values, addends)
     elif matrix is None:
-        assert axis is not None
         moved = None if addends is None else np.moveaxis(addends, axis, -1)
         for slab in _slabs(histogram.bins, np.moveaxis(values, axis, -1), moved):
             histogram.count(*slab)
     else:
-        assert axis is not None
         positions = _checked_positions(matrix, 1 - axis)
         listed_rows = None if matrix.compressed_axis == 1 - axis else positions
         row_starts = positions if listed_rows is None else None
@@ -139,7 +136,8 @@ def _few_counts(x: Array, minlength: int) -> Array | None:
     return counts
 
 
-def _checked_axis(axis: Any, rank: int, shape: tuple[int, ...]) -> int:
+def _checked_axis(axis: Any, shape: tuple[int, ...]) -> int:
+    rank = len(shape)
     if axis is None:
         if rank != 1:
             raise ValueError(f"x must have 1 axis unless `axis` says which to count along; got shape {shape}")
@@ -171,7 +169,7 @@ def _is_one_run(array: Array) -> bool:
     axes = [
         (length, stride) for length, stride in zip(array.shape, array.strides, strict=True) if length != 1
     ]
-    return all(outer == length * stride for (_, outer), (length, stride) in zip(axes, axes[1:], strict=False))
+    return all(outer == length * stride for (_, outer), (length, stride) in pairwise(axes))
 
 
 def _slabs(bins: Array, values: Array, weights: Array | None) -> Iterator[tuple[Array, Array, Array | None]]:

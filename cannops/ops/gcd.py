@@ -8,12 +8,12 @@ import numpy as np
 from cannops import _ext
 from cannops._dtypes import FLOATS, INTEGERS, Array, DType, native
 from cannops.npu import Device
-from cannops.tiling import GcdTilingData
 from cannops.ops import lazy
 from cannops.ops.arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops.ops.checks import allocate, check_out_shape, dtype_of, position_of, result_dtype
 from cannops.ops.offload import gcd_on_device
 from cannops.ops.promotion import PROMOTED, weak_scalar
+from cannops.tiling import GcdTilingData
 
 _FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
 _SHORT_PATH_DTYPES = frozenset(INTEGERS + FLOATS)

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,13 @@ from cannops.ops.checks import dtype_of
 from cannops.ops.counting import VALUE_DTYPES, WEIGHT_DTYPES, sum_dtype
 
 _MERGES_AT_ONCE = 4
+
+
+class Modes(NamedTuple):
+    binary_output: bool
+    deterministic: bool
+    precise: bool
+    invalid: str
 
 
 def _as_lazy(x: Any, name: str) -> Any:
@@ -39,15 +46,11 @@ def bincount(
     weights: Any,
     size: int | None,
     axis: int,
-    invalid: str,
+    modes: Modes,
     dtype: Any,
     out: Any,
-    *,
-    binary_output: bool,
-    deterministic: bool,
-    precise: bool,
 ) -> Any:
-    """`eager` is cannops.bincount with the three modes bound."""
+    """`eager` is cannops.bincount."""
     _refuse_out(out)
     if size is None:
         raise ValueError("bincount of a Dask array needs size=, since its largest value is not known yet")
@@ -60,21 +63,20 @@ def bincount(
     dtype = sum_dtype(weights_dtype, dtype, None)
 
     if arrays[0].numblocks[axis] == 1:
-        return _by_rows(
-            partial(eager, size=size, axis=axis, invalid=invalid, dtype=dtype), arrays, size, axis, dtype
-        )
+        count = partial(eager, size=size, axis=axis, dtype=dtype, **modes._asdict())
+        return _by_rows(count, arrays, size, axis, dtype)
     if arrays[0].ndim > 1:
         raise ValueError(f"each row must be in one chunk; pass x.rechunk({{{axis}: -1}})")
-    if deterministic and not precise:
+    if modes.deterministic and not modes.precise:
         raise ValueError(
             "deterministic=True adds in input order, which chunks that run apart cannot keep; pass precise=True, "
             "which gives the same bits for any chunking"
         )
-    start = partial(
-        BincountAccumulator, size, weights_dtype=None if binary_output else weights_dtype, invalid=invalid
-    )
-    total = _accumulate_in_a_tree(start, arrays[:1] if binary_output else arrays)
-    result = importlib.import_module("dask").delayed(_finish, pure=True)(total, binary_output, dtype)
+    if modes.binary_output:
+        arrays, weights_dtype = arrays[:1], None
+    start = partial(BincountAccumulator, size, weights_dtype=weights_dtype, invalid=modes.invalid)
+    total = _accumulate_in_a_tree(start, arrays)
+    result = importlib.import_module("dask").delayed(_finish, pure=True)(total, modes.binary_output, dtype)
     return importlib.import_module("dask.array").from_delayed(result, (size,), meta=np.empty(0, dtype))
 
 

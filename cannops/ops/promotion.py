@@ -3,12 +3,12 @@
 import math
 from fractions import Fraction
 
-import ml_dtypes
 import numpy as np
 
 from cannops._dtypes import BFLOAT16, FLOATS, INTEGERS, NUMBERS, Array, DType
 
 _FLOAT32, _FLOAT64, _INT64, _UINT64 = map(np.dtype, ("float32", "float64", "int64", "uint64"))
+_SIGNIFICAND_BITS = dict(zip(FLOATS, (11, 8, 24, 53), strict=True))
 
 
 def _promote(first: DType, second: DType) -> DType:
@@ -43,6 +43,6 @@ def weak_scalar(value: int | float, name: str, other: DType | None) -> Array:
     if isinstance(value, int) and value.bit_length() >= 1024:
         raise OverflowError(f"{name} is a Python integer too large for any float")
     if other == BFLOAT16 or (isinstance(value, int) and other != _FLOAT64):
-        value = _rounded(value, ml_dtypes.finfo(other).nmant + 1)  # a cast would round twice
+        value = _rounded(value, _SIGNIFICAND_BITS[other])  # a cast would round twice
     with np.errstate(over="ignore"):
         return np.array(float(value)).astype(other)

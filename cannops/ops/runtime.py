@@ -1,5 +1,6 @@
 """What the kernels run on."""
 
+import warnings
 from typing import Any
 
 from cannops import __version__, _ext
@@ -21,6 +22,8 @@ def set_num_threads(n: int | None) -> None:
     count = 0 if n is None else as_count(n, "n", least=1)
     if count > _cpu.THREAD_LIMIT:
         raise ValueError(f"n must be at most {_cpu.THREAD_LIMIT}; got {count}")
+    if count > 1 and not _cpu.OPENMP:
+        warnings.warn("cannops was built without OpenMP and runs on one thread", RuntimeWarning, stacklevel=2)
     _cpu.request_threads(count)
 
 

@@ -5,10 +5,8 @@ from typing import Any
 from cannops import _ext
 from cannops._dtypes import INTEGERS, Array
 from cannops.npu import Device
-from cannops.tiling import SparseBincountTilingData
-from cannops.tiling.bincount import Key
 from cannops.ops.arrays import as_output, like, written
-from cannops.ops.checks import as_count, check_out_shape
+from cannops.ops.checks import as_count
 from cannops.ops.counting import (
     FLOAT32,
     Histogram,
@@ -21,6 +19,8 @@ from cannops.ops.counting import (
     summation_of,
 )
 from cannops.ops.offload import sparse_bincount_on_device
+from cannops.tiling import SparseBincountTilingData
+from cannops.tiling.bincount import Key
 
 
 def sparse_bincount(

@@ -85,7 +85,7 @@ def test_values_of_every_dtype_and_stride(dtype, strategy, rng):
     values = np.where(
         rng.random((40, 70)) < 0.8,
         rng.integers(0, 300, (40, 70)).astype(dtype),
-        random_bits(rng, (40, 70), dtype) if dtype != bool else False,
+        random_bits(rng, (40, 70), dtype) if dtype.kind != "b" else False,
     )
     exact = values.astype(object)
     for view, axis in itertools.product(awkward_views(values), (0, 1)):

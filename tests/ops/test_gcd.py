@@ -214,7 +214,7 @@ def test_python_scalars_are_weak():
     assert_same(cannops.gcd(np.zeros(1, BFLOAT16), 257 + 2**-30), np.array([258], BFLOAT16))
     assert type(cannops.gcd(12, 18)) is np.int64
     assert cannops.gcd(-6, 2**64 - 1) == np.uint64(3)
-    with pytest.raises(OverflowError, match="x2 .* int8"):
+    with pytest.raises(OverflowError, match=r"x2 .* int8"):
         cannops.gcd(np.int8([1]), 300)
 
 

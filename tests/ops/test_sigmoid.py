@@ -100,9 +100,9 @@ def test_overlap_and_memory():
 
 
 def test_bad_input():
-    with pytest.raises(TypeError, match="x must be one of float16.*got int64"):
+    with pytest.raises(TypeError, match=r"x must be one of float16.*got int64"):
         cannops.sigmoid([1])
-    with pytest.raises(TypeError, match="out must be .*float64; got float32"):
+    with pytest.raises(TypeError, match=r"out must be .*float64; got float32"):
         cannops.sigmoid([1.0], out=np.zeros(1, "f4"))
     with pytest.raises(ValueError, match="out must have shape"):
         cannops.sigmoid([1.0], out=np.zeros(2))

@@ -1,0 +1,97 @@
+# Every target sets up what it needs in .venv. docs/development.md says what each one is for.
+
+PYTHON ?= python3
+VENV := $(CURDIR)/.venv
+export PATH := $(VENV)/bin:$(PATH)
+# Through env, because make would look a simple command up in the PATH that it started with.
+SHELL := env sh
+
+SOURCES := setup.py pyproject.toml MANIFEST.in $(shell find cannops -type f ! -name '*.pyc' ! -name '*.so')
+PEERS := torch==2.13.0 jax scipy pandas 'dask[array,distributed]'
+SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
+EMULATED := tests/ops tests/tiling tests/npu tests/test_faults.py tests/test_runtime.py
+
+.PHONY: demo test peers test-slow lint bench fuzz vectorised sdist wheel sanitize test-clang test-numpy1 \
+	test-no-openmp test-git test-arm test-nehalem clean
+
+$(VENV)/bin/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: $(SOURCES) | $(VENV)/bin/python
+	rm -rf build/lib.* && pip install .
+	touch $@
+
+$(VENV)/extra-%: pyproject.toml | $(VENV)/installed
+	pip install '.[$*]'
+	touch $@
+
+demo: $(VENV)/installed
+	python examples/quickstart.py
+
+test: $(VENV)/installed $(VENV)/extra-test
+	pytest $(ARGS)
+
+peers: | $(VENV)/bin/python
+	pip install $(PEERS)
+
+test-slow: $(VENV)/installed $(VENV)/extra-test
+	pytest -m slow -rP $(ARGS)
+
+lint: $(VENV)/installed $(VENV)/extra-lint
+	ruff check .
+	ruff format --check .
+	cython-lint cannops/_ext/*.pyx cannops/_ext/*.pxd cannops/_ext/*.pxi
+	mypy
+	cd $(VENV) && stubtest --ignore-unused-allowlist --allowlist $(CURDIR)/tools/stubtest_allowlist.txt \
+		cannops._ext._cpu cannops._ext._structs cannops._ext._kernels_baseline
+
+bench: $(VENV)/installed $(VENV)/extra-bench
+	python benchmarks/race.py $(ARGS)
+
+fuzz: $(VENV)/installed
+	pip install atheris
+	python tools/fuzz.py $(ARGS)
+
+vectorised: $(VENV)/installed
+	python tools/check_vectorised.py
+
+# The builds below start from the sdist: that proves it whole, and no object file is shared between flags.
+
+sdist: | $(VENV)/bin/python
+	pip install build
+	rm -rf dist && python -m build --sdist
+
+wheel: sdist
+	pip install auditwheel patchelf
+	pip wheel --no-deps --no-cache-dir --wheel-dir dist dist/*.tar.gz
+	rm -rf wheelhouse && auditwheel repair dist/*.whl
+	tools/test_install.sh wheelhouse/*.whl torch==2.13.0 -- tests/test_runtime.py tests/test_examples.py tests/cli
+
+sanitize: sdist
+	CFLAGS='$(SANITIZERS)' LDFLAGS='$(SANITIZERS)' ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+		TEST_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		tools/test_install.sh dist/*.tar.gz -- --capture=sys $(ARGS)
+
+test-clang: sdist
+	CC=clang tools/test_install.sh dist/*.tar.gz -- $(ARGS)
+
+test-numpy1: sdist
+	tools/test_install.sh dist/*.tar.gz 'numpy==1.26.*' -- $(ARGS)
+
+test-no-openmp: sdist
+	CC=$(CURDIR)/tools/cc_without_openmp.sh tools/test_install.sh dist/*.tar.gz -- tests/test_runtime.py \
+		tests/ops/test_gcd.py
+
+test-git: | $(VENV)/bin/python
+	tools/test_install.sh git+file://$(CURDIR) -- tests/test_examples.py
+
+test-arm: sdist
+	tools/test_arm.sh dist/*.tar.gz $(or $(ARGS),$(EMULATED))
+
+test-nehalem: $(VENV)/installed $(VENV)/extra-test
+	tools/emulate.sh 'qemu-x86_64 -cpu Nehalem' "$$(realpath $(VENV)/bin/python)" \
+		"$$(python -c 'import sys; print(sys.base_prefix)')" \
+		"$$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" $(or $(ARGS),$(EMULATED))
+
+clean:
+	rm -rf $(VENV) build dist wheelhouse cannops.egg-info cannops/_ext/*.so
