@@ -1,7 +1,7 @@
 from typing import Any
 
 import numpy as np
-from typing_extensions import Self, disjoint_base, disjoint_base
+from typing_extensions import Self, disjoint_base
 
 GCD_LAYOUT: np.dtype[Any]
 SPARSE_BINCOUNT_LAYOUT: np.dtype[Any]
