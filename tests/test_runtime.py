@@ -17,6 +17,15 @@ native_only = pytest.mark.skipif(
 )
 
 
+def fake_host(root, cgroup, files):
+    for name, text in {
+        "proc/self/cgroup": cgroup,
+        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
+    }.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
 def test_each_level_reports_what_it_was_compiled_for(isa):
     assert cannops.info()["isa"] == isa
     assert output_of("import cannops; print(cannops.info()['isa'])", CANNOPS_ISA=isa) == isa
@@ -117,13 +126,18 @@ def test_large_calls_start_threads_and_release_the_gil():
     ],
 )
 def test_container_quotas(cgroup, files, expected, tmp_path):
-    for name, text in {
-        "proc/self/cgroup": cgroup,
-        **{f"sys/fs/cgroup/{k}": v for k, v in files.items()},
-    }.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    fake_host(tmp_path, cgroup, files)
     assert host.cpu_quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("cgroup", "name"), [("0::/a", "memory.max"), ("4:memory:/a", "memory/memory.limit_in_bytes")]
+)
+def test_container_memory(cgroup, name, tmp_path):
+    fake_host(tmp_path, cgroup, {name: "max\n"})
+    assert host.memory_limit(tmp_path) > 2**27
+    fake_host(tmp_path, cgroup, {name: "4096\n"})
+    assert host.memory_limit(tmp_path) == 4096
 
 
 @needs_openmp

@@ -170,7 +170,7 @@ cdef int count_by_partition(Run* run, list owner) except -1:
     partition.chunk_bits = bit_length(max(min(chunk, <int64_t>MAX_CHUNK), <int64_t>MIN_CHUNK)) - 1
     chunks = (ceil_div(entries, partition.parts) >> partition.chunk_bits) + partition.ranges + 1
     slots = chunks << partition.chunk_bits
-    partition.ledgers = <uint32_t*>scratch(owner, run.plan.threads * 2 * run.plan.table_bins * 4, True)
+    partition.ledgers = <uint32_t*>scratch(owner, run.plan.threads * run.plan.table_bins * LEDGER_BYTES, True)
     partition.piles = <Pile*>scratch(owner, partition.parts * sizeof(Pile), False)
     for part in range(partition.parts):
         pile = &partition.piles[part]

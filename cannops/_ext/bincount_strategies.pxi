@@ -11,10 +11,12 @@ cdef enum:
     ROWS_TABLE_BYTES = 1 << 14  # short rows are taken together up to this
     RANGE_TABLE_BYTES = 1 << 18
     OPEN_RANGES = 512  # dealing to more misses the cache more than a larger table does
+    MAX_RANGES = 1 << 16  # each holds a chunk open
     MAX_RANGE_BITS = 16  # a partitioned key is a uint16
     CACHED_TABLE_BYTES = 1 << 22  # beyond this, partitioning costs less than the cache misses
     ALL_TABLES_BYTES = 1 << 25
     SPARSE = 8  # bins for each entry, from which visiting only the bins that were hit is faster
+    LEDGER_BYTES = 8  # for each bin of a range, to find those that were hit
     SAMPLES = 32
     PAGE = 4096  # between threads' tables, or each core would prefetch the other's lines
 
@@ -101,7 +103,7 @@ cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in
             max(RANGE_TABLE_BYTES // hot_bytes, 0 if sparse else bins // OPEN_RANGES),
             CACHED_TABLE_BYTES // hot_bytes, bins // (4 * threads), 1 << MAX_RANGE_BITS,
         )
-        plan.table_bins = <int64_t>1 << max(bit_length(plan.table_bins) - 1, 0)
+        plan.table_bins = <int64_t>1 << max(bit_length(plan.table_bins) - 1, bit_length((bins - 1) // MAX_RANGES))
 
     if (
         plan.strategy != PARTITION and not job.ordered and job.cell != MARK
@@ -109,6 +111,8 @@ cdef Plan choose_plan(const BincountJob* job, const Window* window, bint rows_in
         and COPIES * plan.table_bins * hot_bytes <= CACHED_TABLE_BYTES and keys_repeat(job, window)
     ):
         plan.copies = COPIES
+    if plan.strategy == PARTITION:
+        all_bytes += LEDGER_BYTES
     all_bytes *= plan.copies * (plan.table_bins + DUMP_CELLS)
     plan.threads = max(min(<int64_t>plan.threads, ALL_TABLES_BYTES // all_bytes), 1)
     return plan

@@ -197,6 +197,8 @@ cdef bint merge_cells(const BincountJob* job, char* to, const char* cells, int64
         add_cells(<uint32_t*>to, cells, n)
     else:
         for plane in range(planes):
+            if all_zero(<const int64_t*>cells + plane * pitch, n):
+                continue  # pages that are never written take no memory
             for i in range(plane * pitch, plane * pitch + n):
                 carried |= add_to_limb(limbs + i, (<const int64_t*>cells)[i], pitch,
                                        limbs + job.form.data_planes * pitch)

@@ -51,11 +51,18 @@ cdef void scan_exponents(const real* values, int64_t n, Extremes* found) noexcep
     widen_extremes(found, low >> shift, high >> shift, highest >= special)
 
 
+cdef void scan_short_floats(const char* run, Kind kind, int64_t n, Extremes* found) noexcept nogil:
+    cdef float widened[GROUP]
+    cdef int64_t group, count
+    for group in range(ceil_div(n, GROUP)):
+        count = min(n - group * GROUP, <int64_t>GROUP)
+        scan_exponents(as_floats(run + group * GROUP * 2, kind, count, widened), count, found)
+
+
 cdef void scan_leaf(void* context, char** runs, int64_t n, int thread) noexcept nogil:
     cdef Kind kind = (<Scan*>context).kind
     cdef Extremes* found = &(<Scan*>context).found[thread]
     cdef const char* run = runs[0]
-    cdef float widened[MAX_RUN]
     if kind == U8:
         scan_integers(<const uint8_t*>run, n, found)
     elif kind == I8:
@@ -74,8 +81,10 @@ cdef void scan_leaf(void* context, char** runs, int64_t n, int thread) noexcept 
         scan_integers(<const int64_t*>run, n, found)
     elif kind == F64:
         scan_exponents(<const double*>run, n, found)
+    elif kind == F32:
+        scan_exponents(<const float*>run, n, found)
     else:
-        scan_exponents(as_floats(run, kind, n, widened), n, found)
+        scan_short_floats(run, kind, n, found)
 
 
 cdef Extremes find_extremes(cnp.ndarray array) except *:

@@ -286,14 +286,20 @@ def gcd_tiled(bytes blob not None, cnp.ndarray x1 not None, cnp.ndarray x2 not N
               cnp.dtype promoted not None):
     """Runs a GcdTilingData over packed arrays. The caller has proved that it stays inside them."""
     cdef GcdJob job
+    cdef GcdTilingData* tiling = &job.tiling
+    cdef int64_t inner = 1
     cdef int k
     if len(blob) != sizeof(GcdTilingData):
         raise ValueError("blob is not a GcdTilingData")
-    memcpy(&job.tiling, <const char*>blob, sizeof(GcdTilingData))
+    memcpy(tiling, <const char*>blob, sizeof(GcdTilingData))
     start_gcd(&job, (y, x1, x2), promoted)
     job.x1_unit, job.x2_unit = job.walk.operands[1].item, job.walk.operands[2].item
-    job.y_strides[job.tiling.rank - 1] = job.walk.operands[0].item
-    for k in range(job.tiling.rank - 1, 0, -1):
-        job.y_strides[k - 1] = job.y_strides[k] * job.tiling.output_dims[k]
+    for k in range(tiling.rank - 1, -1, -1):
+        # What total_num never reaches may be of any size, so it must stay out of the arithmetic.
+        tiling.output_dims[k] = max(min(tiling.output_dims[k], ceil_div(tiling.total_num, inner)), 1)
+        if tiling.output_dims[k] == 1:
+            tiling.x1_strides[k] = tiling.x2_strides[k] = 0
+        job.y_strides[k] = inner * job.walk.operands[0].item
+        inner *= tiling.output_dims[k]
     with nogil:
         run_gcd(&job)

@@ -1,6 +1,8 @@
-"""What Linux says about this process: its CPU quota, and whether it is a forked child."""
+"""What Linux says about this process: its limits, and whether it is a forked child."""
 
 import math
+import os
+from collections.abc import Iterator
 from pathlib import Path
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -27,13 +29,25 @@ def _quota_of(group: Path) -> int | None:
     return None
 
 
-def cpu_quota(root: Path = Path("/")) -> int | None:
-    """The tightest quota of this process's control groups and their parents, in CPUs, rounded up."""
-    quotas = []
+def _groups(controller: str, root: Path) -> Iterator[Path]:
+    """This process's control groups and their parents, in either version of the hierarchy."""
     for line in _read(root / "proc/self/cgroup").splitlines():
         controllers, _, path = line.partition(":")[2].partition(":")
-        if not controllers or "cpu" in controllers.split(","):
-            mount = root / "sys/fs/cgroup" / ("cpu" if controllers else "")
+        if not controllers or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
             group = Path(path.lstrip("/"))
-            quotas += [_quota_of(mount / each) for each in (group, *group.parents)]
-    return min(filter(None, quotas), default=None)
+            yield from (mount / each for each in (group, *group.parents))
+
+
+def cpu_quota(root: Path = Path("/")) -> int | None:
+    """The tightest quota, in CPUs, rounded up."""
+    return min(filter(None, map(_quota_of, _groups("cpu", root))), default=None)
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The bytes of the machine, or of the container if those are fewer."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    limits = [_read(group / name).strip() for group in _groups("memory", root) for name in names]
+    return min(
+        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))]
+    )

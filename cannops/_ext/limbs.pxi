@@ -70,6 +70,13 @@ cdef void count_nonfinite(const real* weights, const uint32_t* keys, int64_t n, 
             positive[keys[i] % pitch + pitch] += not weights[i] > 0
 
 
+cdef bint all_zero(const int64_t* limbs, int64_t n) noexcept nogil:
+    cdef int64_t i, bits = 0
+    for i in range(n):
+        bits |= limbs[i]
+    return bits == 0
+
+
 cdef void carry(int64_t* limb, int64_t addend, int64_t pitch, const int64_t* data_end) noexcept nogil:
     """Makes up for `limb` having wrapped when `addend` was added."""
     cdef int64_t one = 1 if addend > 0 else -1

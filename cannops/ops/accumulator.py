@@ -8,7 +8,7 @@ import numpy as np
 
 from cannops import _ext
 from cannops._dtypes import FLOATS, Array, DType, as_dtype, native
-from cannops.ops.checks import allocate
+from cannops.ops.checks import allocate, as_count
 from cannops.ops.counting import (
     FLOAT32,
     WEIGHT_DTYPES,
@@ -143,7 +143,7 @@ class BincountAccumulator:
         fresh = BincountAccumulator(
             state["size"], weights_dtype=state["weights_dtype"], invalid=state["invalid"]
         )
-        fresh._entries = fresh._entries_with(state["entries"])
+        fresh._entries = fresh._entries_with(as_count(state["entries"], "the pickled entry count"))
         for k, plane in state["planes"].items():
             if k not in range(len(fresh._totals)) or len(plane) != fresh._totals[k].nbytes:
                 raise ValueError(f"this accumulator's pickle is damaged: plane {k!r} has {len(plane)} bytes")

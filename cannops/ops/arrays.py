@@ -65,9 +65,25 @@ def as_array(obj: Any, name: str) -> Array:
     if hasattr(obj, "__dlpack__") and not hasattr(obj, "__array__"):
         return np.from_dlpack(obj)
     try:
-        return np.asarray(memoryview(obj) if type(obj) is bytes else obj)
+        array = np.asarray(memoryview(obj) if type(obj) is bytes else obj)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
+    if array.dtype.kind in "fO" and getattr(getattr(obj, "dtype", None), "kind", "") in ("i", "u", "b"):
+        raise TypeError(f"{name} has missing values; pass {name}.fillna(value) or {name}.dropna()")
+    if isinstance(obj, list | tuple) and array.dtype == np.float64 and (np.abs(array) >= 2**53).any():
+        return _unrounded(obj, array, name)
+    return array
+
+
+def _unrounded(sequence: Any, floats: Array, name: str) -> Array:
+    """NumPy makes floats of a list in which only some integers fit int64."""
+    boxed = np.array(sequence, object)
+    if not all(isinstance(each, int | np.integer) for each in boxed.flat):
+        return floats
+    whole = [int(each) for each in boxed.flat]
+    if min(whole) < 0 and max(whole) >= 2**63:
+        raise OverflowError(f"{name} holds {min(whole)} and {max(whole)}, which no one integer dtype does")
+    return np.array(whole, np.int64 if max(whole) < 2**63 else np.uint64).reshape(floats.shape)
 
 
 def is_writable(array: Array) -> bool:

@@ -12,12 +12,13 @@ from cannops import _ext
 from cannops._dtypes import Array
 from cannops.ops import lazy
 from cannops.ops.arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
-from cannops.ops.checks import as_count
+from cannops.ops.checks import as_count, dtype_of
 from cannops.ops.counting import (
     ANY_ORDER,
     BOOL,
     INT64,
     VALUE_DTYPES,
+    WEIGHT_DTYPES,
     Histogram,
     as_size,
     as_values,
@@ -94,7 +95,10 @@ def bincount(
     values = as_values(x if matrix is None else matrix.values, "x")
     addends = as_weights(_stored_weights(weights, matrix), values.shape)
     target = None if out is None else as_output(out)
-    dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target)
+    if not values.size and hasattr(weights, "dtype"):  # an empty batch has the dtype of the others
+        dtype = sum_dtype(dtype_of(weights, "weights", WEIGHT_DTYPES), dtype, target)
+    else:
+        dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target)
     shape = values.shape if matrix is None else matrix.shape
     if matrix is None or axis is not None:
         axis = _checked_axis(axis, shape)
@@ -112,11 +116,15 @@ def bincount(
         moved = None if addends is None else np.moveaxis(addends, axis, -1)
         for slab in _slabs(histogram.bins, np.moveaxis(values, axis, -1), moved):
             histogram.count(*slab)
+    elif matrix.compressed_axis == 1 - axis:
+        for part, entries, starts in _compressed_slabs(matrix.positions[1 - axis], rows[0], len(values)):
+            part_weights = None if addends is None else addends[entries]
+            histogram.count(histogram.bins[part], values[entries], part_weights, row_starts=starts)
     else:
-        positions = _checked_positions(matrix, 1 - axis)
-        listed_rows = None if matrix.compressed_axis == 1 - axis else positions
-        row_starts = positions if listed_rows is None else None
-        histogram.count(histogram.bins, values, addends, rows=listed_rows, row_starts=row_starts)
+        listed_rows = as_values(matrix.positions[1 - axis], "the indices of x")
+        if listed_rows.shape != values.shape:
+            raise ValueError(f"x has {values.size} stored values but {listed_rows.size} indices")
+        histogram.count(histogram.bins, values, addends, rows=listed_rows)
     if histogram.suspect and not drop:
         check_entries(values, "x" if matrix is None else "x.data", listed_rows, math.prod(rows))
     result = histogram.finish()
@@ -196,15 +204,13 @@ def _stored_weights(weights: Any, matrix: StoredEntries | None) -> Any:
     return stored.values
 
 
-def _checked_positions(matrix: StoredEntries, axis: int) -> Array:
-    """Each entry's coordinate on `axis`, or a private copy of the starts if that axis is compressed."""
-    positions, count = matrix.positions[axis], len(matrix.values)
-    if axis != matrix.compressed_axis:
-        if positions.shape != (count,):
-            raise ValueError(f"x has {count} stored values but {positions.size} indices")
-        return as_values(positions, "the indices of x")
-    starts = positions.astype(INT64)
-    spans_all = starts.shape == (matrix.shape[axis] + 1,) and starts[0] == 0 and starts[-1] == count
-    if not spans_all or (starts[1:] < starts[:-1]).any():
-        raise ValueError(f"the index pointers of x must rise from 0 to its {count} stored values")
-    return starts
+def _compressed_slabs(pointers: Array, row_count: int, count: int) -> Iterator[tuple[slice, slice, Array]]:
+    """Runs of rows, their entries, and a checked, private copy of where each row starts among those."""
+    error = ValueError(f"the index pointers of x must rise from 0 to its {count} stored values")
+    if pointers.shape != (row_count + 1,) or pointers[0] != 0 or pointers[-1] != count:
+        raise error
+    for first in range(0, row_count, _SLAB_ENTRIES):
+        starts = pointers[first : first + _SLAB_ENTRIES + 1].astype(INT64)
+        if starts[0] < 0 or starts[-1] > count or (starts[1:] < starts[:-1]).any():
+            raise error
+        yield slice(first, first + _SLAB_ENTRIES), slice(starts[0], starts[-1]), starts - starts[0]

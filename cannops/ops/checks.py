@@ -2,14 +2,14 @@
 
 import math
 import operator
-import os
 from typing import Any
 
 import numpy as np
 
 from cannops._dtypes import NUMBERS, Array, DType, as_dtype, native
+from cannops._ext import host
 
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_MEMORY_BYTES = host.memory_limit()
 
 
 def as_count(value: Any, name: str, least: int = 0) -> int:
@@ -44,9 +44,9 @@ def check_out_shape(out: Array, shape: tuple[int, ...]) -> None:
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False, advice: str = "") -> Array:
-    """Refuses more than the machine has, which an overcommitting kernel would grant and later kill us for."""
+    """Refuses more than the process can have, which an overcommitting kernel would grant and later kill us for."""
     size = math.prod(shape) * dtype.itemsize
-    if size <= _MEMORY_BYTES and max(shape, default=0) <= _MEMORY_BYTES:
+    if size <= _MEMORY_BYTES and math.prod(filter(None, shape)) * dtype.itemsize < 2**63:
         try:
             return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
         except MemoryError:

@@ -16,6 +16,7 @@ from cannops.ops.promotion import PROMOTED, weak_scalar
 from cannops.tiling import GcdTilingData
 
 _FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
+_SEARCH_STEP = 1 << 16
 _SHORT_PATH_DTYPES = frozenset(INTEGERS + FLOATS)
 _SHORT_PATH_SIZE = 1 << 20
 
@@ -45,9 +46,9 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
     promoted = PROMOTED[native(a.dtype), native(b.dtype)]
     target = None if out is None else as_output(out)
     dtype = result_dtype(dtype, target, promoted)
+    shape = _broadcast_shape(a.shape, b.shape)
     if is_lazy(a, b):
         return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype, out)
-    shape = _broadcast_shape(a.shape, b.shape)
     if target is None:
         target = allocate(shape, dtype)
     check_out_shape(target, shape)
@@ -86,7 +87,7 @@ def _broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[i
     """np.broadcast_shapes stops at 32 axes, and reports a huge result as a mismatch."""
     rank = max(len(first), len(second))
     pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
-    if any(m != n and 1 not in (m, n) for m, n in pairs):
+    if any(abs(m - n) > 0 and 1 not in (m, n) for m, n in pairs):  # Dask has NaN for an unknown length
         raise ValueError(f"x1 and x2 must broadcast together; got shapes {first} and {second}")
     return tuple(n if m == 1 else m for m, n in pairs)
 
@@ -97,16 +98,23 @@ def _check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:
         return
     for name, x in (("x1", x1), ("x2", x2)):
         if native(x.dtype) in FLOATS:
-            if _ext.kernels.all_finite(x):
-                continue
-            with np.errstate(invalid="ignore"):
-                bad = ~np.isfinite(x)
-        elif promoted == np.float16 and max(map(abs, _ext.kernels.value_range(x))) >= _FLOAT16_OVERFLOW:
-            bad = np.abs(x.astype(np.float32)) >= _FLOAT16_OVERFLOW
+            limit = None if _ext.kernels.all_finite(x) else np.inf
         else:
-            continue
-        first = int(bad.argmax())
-        raise ValueError(
-            f"{name}{position_of(first, x.shape)} is {x.flat[first]}, which is not finite in {promoted} and "
-            f"has no {result} gcd; ask for a float dtype to get NaN there"
-        )
+            overflows = (
+                promoted == np.float16 and max(map(abs, _ext.kernels.value_range(x))) >= _FLOAT16_OVERFLOW
+            )
+            limit = _FLOAT16_OVERFLOW if overflows else None
+        if limit is not None and (first := _first_not_below(x, limit)) is not None:
+            raise ValueError(
+                f"{name}{position_of(first, x.shape)} is {x.flat[first]}, which is not finite in {promoted} and "
+                f"has no {result} gcd; ask for a float dtype to get NaN there"
+            )
+
+
+def _first_not_below(x: Array, limit: float) -> int | None:
+    for start in range(0, x.size, _SEARCH_STEP):
+        with np.errstate(invalid="ignore"):
+            below = np.abs(x.flat[start : start + _SEARCH_STEP].astype(np.float64)) < limit
+        if not below.all():
+            return start + int(below.argmin())
+    return None

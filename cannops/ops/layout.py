@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cannops._dtypes import DType, as_dtype
+from cannops.ops.arrays import as_array
 from cannops.ops.checks import as_count
 from cannops.ops.placement import Placement, Stride
 
@@ -109,7 +110,7 @@ class TileLayout:
 
 
 def _indices(index: Any, name: str, extent: int) -> Any:
-    indices = np.asarray(index)
+    indices = as_array(index, name)
     if indices.dtype.kind not in "iu" and indices.size and type(index) is not int:
         raise TypeError(f"{name} must be an integer or an array of integers; got {indices.dtype}")
     outside = indices[(indices < 0) | (indices >= extent)]

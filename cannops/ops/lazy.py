@@ -97,7 +97,7 @@ def _chunked_like(x: Any, weights: Any) -> Any:
 def _by_rows(count: Callable[..., Any], arrays: list[Any], size: int, axis: int, dtype: DType) -> Any:
     axes = tuple(range(arrays[0].ndim))
     return importlib.import_module("dask.array").blockwise(
-        count,
+        partial(_within, "a chunk", count),
         (*axes[:axis], *axes[axis + 1 :], len(axes)),
         *(each for array in arrays for each in (array, axes)),
         new_axes={len(axes): size},
@@ -119,10 +119,16 @@ def _accumulate_in_a_tree(start: Callable[[], BincountAccumulator], arrays: list
 
 
 def _accumulate(start: Callable[[], BincountAccumulator], index: int, *chunk: Array) -> BincountAccumulator:
+    total: BincountAccumulator = _within(f"chunk {index}", start().update, *chunk)
+    return total
+
+
+def _within(where: str, function: Callable[..., Any], *chunk: Array) -> Any:
+    """Positions in errors count from the chunk's corner, so they say so."""
     try:
-        return start().update(*chunk)
+        return function(*chunk)
     except ValueError as error:
-        raise ValueError(f"in chunk {index}: {error}") from None
+        raise ValueError(f"within {where}: {error}") from None
 
 
 def _merge(start: Callable[[], BincountAccumulator], *parts: BincountAccumulator) -> BincountAccumulator:

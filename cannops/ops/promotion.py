@@ -1,6 +1,7 @@
 """The dtype in which gcd compares its operands."""
 
 import math
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -38,9 +39,11 @@ def weak_scalar(value: int | float, name: str, other: DType | None) -> Array:
             return np.array(value)
         dtype = other if other is not None else _UINT64 if value >= 2**63 else _INT64
         if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-            raise OverflowError(f"{name} is a Python integer that does not fit {dtype}; use a wider dtype")
+            raise OverflowError(
+                f"{name} is a Python integer that does not fit {dtype}; pass it as a NumPy number"
+            )
         return np.array(value, dtype)
-    if isinstance(value, int) and value.bit_length() >= 1024:
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise OverflowError(f"{name} is a Python integer too large for any float")
     if other == BFLOAT16 or (isinstance(value, int) and other != _FLOAT64):
         value = _rounded(value, _SIGNIFICAND_BITS[other])  # a cast would round twice

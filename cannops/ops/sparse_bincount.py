@@ -54,6 +54,8 @@ def sparse_bincount(
     if extents.ndim != 1 or not extents.size:
         raise ValueError(f"dense_shape must list at least one extent; got shape {extents.shape}")
     dense = tuple(as_count(extent, "each extent of dense_shape") for extent in extents.tolist())
+    if positions.shape == entries.shape == (0,):
+        positions = positions.reshape(0, len(dense))
     if positions.shape != (len(entries), len(dense)):
         raise ValueError(
             f"indices must have shape {len(entries), len(dense)}, a row for each value and a column for each "

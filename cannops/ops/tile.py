@@ -39,7 +39,7 @@ class Tile:
     ((512,), (3, 18))
     """
 
-    __slots__ = ("_array", "_geometry", "_tensor")
+    __slots__ = ("_data", "_geometry")
 
     def __init__(self, layout: TileLayout, data: Any = None, valid: tuple[int, int] | None = None) -> None:
         if not isinstance(layout, TileLayout):
@@ -52,9 +52,8 @@ class Tile:
                 f"data must have shape (..., {size}) for a {layout.rows} x {layout.cols} tile; got "
                 f"{array.shape}. Tile.from_array takes a matrix."
             )
-        # A view of its own: the kernels rely on a shape that the caller cannot change.
-        self._array = array.view()
-        self._tensor = data if is_tensor(data) else None
+        # Views of its own: the kernels rely on a shape that the caller cannot change.
+        self._data: Any = data.detach() if is_tensor(data) else array.view()
         placement = layout._placement.scaled(array.strides[-1])
         self._geometry = _shared_geometry(layout, valid, array.shape[:-1], placement, is_writable(array))
 
@@ -81,9 +80,10 @@ class Tile:
         array([[1, 2],
                [3, 4]])
         """
-        matrices = allocate(self._geometry.batch + self.valid, self._array.dtype)
-        unpack(matrices, self._array, self._geometry.placement)
-        return like(matrices, self._tensor)
+        storage = as_array(self._data, "data")
+        matrices = allocate(self._geometry.batch + self.valid, storage.dtype)
+        unpack(matrices, storage, self._geometry.placement)
+        return like(matrices, self._data)
 
     @property
     def layout(self) -> TileLayout:
@@ -96,7 +96,7 @@ class Tile:
     @property
     def data(self) -> Any:
         """A view of the storage, of shape (..., rows * cols); a tensor if the tile was made from one."""
-        return self._array.view() if self._tensor is None else self._tensor
+        return self._data.detach() if is_tensor(self._data) else self._data.view()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tile, (self.layout, self.data, self.valid)

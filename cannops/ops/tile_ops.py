@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cannops import _ext
-from cannops.ops.arrays import written
+from cannops.ops.arrays import as_array, written
 from cannops.ops.placement import Piece, pieces
 from cannops.ops.tile import Geometry, Tile
 
@@ -110,14 +110,14 @@ def _apply(operation: int, dst: Tile, src0: Tile, src1: Tile) -> Tile:
         got = ", ".join(type(operand).__name__ for operand in (dst, src0, src1))
         raise TypeError(f"dst, src0 and src1 must be Tiles; got {got}. See Tile.from_array.") from None
     region, batch_rank, src0_in_step, src1_in_step, broadcasts = traversal
-    kernels, out = _ext.kernels, dst._array
-    a = kernels.apart_from(src0._array, out, src0_in_step)
-    b = kernels.apart_from(src1._array, out, src1_in_step)
-    if a is not src0._array or b is not src1._array or broadcasts:
+    # A tensor is viewed anew each time, because share_memory_() moves its data.
+    kernels, out = _ext.kernels, as_array(dst._data, "dst")
+    given0, given1 = as_array(src0._data, "src0"), as_array(src1._data, "src1")
+    a, b = kernels.apart_from(given0, out, src0_in_step), kernels.apart_from(given1, out, src1_in_step)
+    if a is not given0 or b is not given1 or broadcasts:
         # A copy has other strides.
         a, b = (np.broadcast_to(each, out.shape[:-1] + each.shape[-1:]) for each in (a, b))
         return _apply(operation, dst, Tile(src0.layout, a, src0.valid), Tile(src1.layout, b, src1.valid))
     kernels.tile_apply(operation, out, a, b, batch_rank, region)
-    if dst._tensor is not None:
-        written(dst._tensor)
+    written(dst._data)
     return dst

@@ -102,6 +102,7 @@ def test_newer_and_damaged_pickles_are_refused():
     for change, message in [
         ({"version": 2}, "upgrade"),
         ({"size": 3}, "damaged"),
+        ({"entries": -1}, "entry count"),
         ({"planes": {9: b""}}, "damaged"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -151,6 +151,7 @@ def test_it_replaces_numpy():
     assert cannops.bincount(np.zeros((2, 0), int), axis=1, size=1).tolist() == [[0], [0]]
     assert cannops.bincount(np.zeros((0, 2), int), axis=1, size=3).shape == (0, 3)
     assert_same(cannops.bincount([1], []), np.array([0, 1]))
+    assert_same(cannops.bincount([], np.float32([]), size=1), np.float32([0]))
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -233,3 +234,15 @@ def test_scratch_is_bounded_on_many_threads(size, mode, rng):
     finally:
         cannops.set_num_threads(None)
     assert scratch < values.nbytes + weights.nbytes + 8 * size + 2**26
+
+
+def test_scratch_is_bounded_beside_out(rng):
+    """The result is built apart from `out`, which leaves the rest only the inputs' size and 64 MiB."""
+    values, out = rng.integers(0, 2**25, 2**22, "i4"), np.zeros(2**25, "i1")
+    cannops.set_num_threads(128)
+    try:
+        assert peak_bytes(lambda: cannops.bincount(values, out=out)) < values.nbytes + out.nbytes + 2**26
+    finally:
+        cannops.set_num_threads(None)
+    peak = peak_bytes(lambda: cannops.bincount([0, 1], [1e-300, 1e300], size=2**28, precise=True, dtype="f2"))
+    assert peak < 2**29 + 2**26

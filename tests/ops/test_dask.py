@@ -69,6 +69,7 @@ def test_rows_and_unknown_lengths(client, rng):
     expected = np.stack([(values == k).sum(1) for k in range(5)], -1)
     assert_same(computed(cannops.bincount(da.from_array(values, (2, -1, 7)), size=5, axis=1)), expected)
     x = da.from_array(values.ravel(), 100)
+    assert set(cannops.gcd(x[x > 2], 2).compute()) == {1, 2}
     assert computed(cannops.bincount(x[x > 3], x[x > 3], size=5))[4] == 4 * (values == 4).sum()
 
 
@@ -85,6 +86,7 @@ def test_refusals():
         (lambda: cannops.bincount(x, x[:3], size=3), ValueError, "weights"),
         (lambda: cannops.bincount(x / 2, size=3), TypeError, "dtype of x"),
         (lambda: cannops.bincount(x, size=3).compute(scheduler="sync"), ValueError, r"chunk 1: x\[1\] is -1"),
+        (lambda: cannops.gcd(x, [1, 2, 3]), ValueError, "must broadcast"),
         (lambda: cannops.gcd(x, 2, out=np.zeros(4)), TypeError, "out"),
         (lambda: cannops.to_nz(x[None]), TypeError, r"compute\(\)"),
     ]:

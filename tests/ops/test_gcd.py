@@ -213,6 +213,7 @@ def test_python_scalars_are_weak():
     assert_same(cannops.gcd(np.float32([0]), 2**60 + 2**36 + 1), np.float32([2**60 + 2**37]))
     assert_same(cannops.gcd(np.zeros(1, BFLOAT16), 257 + 2**-30), np.array([258], BFLOAT16))
     assert type(cannops.gcd(12, 18)) is np.int64
+    assert cannops.gcd(np.float64(0), 2**1023) == 2.0**1023
     assert cannops.gcd(-6, 2**64 - 1) == np.uint64(3)
     with pytest.raises(OverflowError, match=r"x2 .* int8"):
         cannops.gcd(np.int8([1]), 300)
@@ -258,6 +259,7 @@ def test_bad_input_leaves_out_untouched(x1, x2, options, error, message):
 
 
 def test_unusable_outputs():
+    assert cannops.gcd(np.empty((0, 2**40), "i1"), 1).shape == (0, 2**40)
     with pytest.raises(TypeError, match="out must be a NumPy array"):
         cannops.gcd([1], [1], out=[0])
     with pytest.raises(ValueError, match="writable"):

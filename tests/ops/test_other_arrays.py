@@ -39,7 +39,7 @@ def test_tensors_give_tensors(torch):
 def test_tensors_are_written_in_place_without_copies(torch):
     x = torch.full((512, 512), 1.5, dtype=torch.bfloat16)
     tile = cannops.Tile(cannops.TileLayout(16, 32, torch.bfloat16, "NZ"), x)
-    assert cannops.tadd(tile, tile, tile).data is x
+    assert cannops.tadd(tile, tile, tile).data.data_ptr() == x.data_ptr()
     assert (x.view(torch.int16) == 0x4040).all()
     assert peak_bytes(lambda: cannops.gcd(x.T, 2, out=x.T)) < 20_000
     assert cannops.sigmoid(x, out=x) is x
@@ -48,6 +48,24 @@ def test_tensors_are_written_in_place_without_copies(torch):
     assert cannops.bincount([2], out=counts).tolist() == [0, 0, 1]
     with torch.inference_mode():
         assert cannops.gcd([4], 6, out=torch.zeros(1)).item() == 2
+
+
+def test_a_tile_follows_its_tensor_into_shared_memory(torch):
+    x = torch.ones(2**16)
+    tile = cannops.Tile(cannops.TileLayout(256, 256, "f4"), x)
+    x.share_memory_()
+    tile.data.resize_(4)
+    assert (cannops.tadd(tile, tile, tile).to_array() == 2).all()
+    assert (x == 2).all()
+
+
+def test_lists_of_large_integers_are_not_rounded():
+    assert_same(cannops.gcd([[2**63 + 1, 3]], 3), np.uint64([[3, 3]]))
+    assert cannops.bincount([1, 2**63 + 1], size=3).tolist() == [0, 1, 0]
+    assert cannops.bincount([0, 0], [2**63 + 1, 1], dtype="u8").tolist() == [2**63 + 2]
+    assert_same(cannops.gcd([2**63, 0.5], 4), np.float64([4, 4]))
+    with pytest.raises(OverflowError, match="x1 holds -1"):
+        cannops.gcd([2**63, -1], 4)
 
 
 def test_autograd_learns_that_out_changed(torch):
@@ -84,8 +102,8 @@ def test_pandas_columns():
     pandas = pytest.importorskip("pandas")
     frame = pandas.DataFrame({"bin": [2, 0, 2], "weight": [0.5, 1, 2]}, index=[7, 8, 9])
     assert_same(cannops.bincount(frame["bin"], frame["weight"]), np.array([1, 0, 2.5]))
-    with pytest.raises(TypeError, match="dtype of x"):
-        cannops.bincount(pandas.Series([1, None], dtype="Int64"))
+    with pytest.raises(TypeError, match="x1 has missing values"):
+        cannops.gcd(pandas.Series([2**60 + 2, None], dtype="Int64"), 3)
 
 
 def test_buffers_memory_maps_and_dlpack(tmp_path):
@@ -113,6 +131,7 @@ def test_masked_arrays_are_refused():
         cannops.bincount,
         cannops.sigmoid,
         cannops.to_nz,
+        lambda x: cannops.TileLayout(4, 4, "f8").offset(x, 0),
         cannops.Tile.from_array,
         lambda x: cannops.gcd(x, x),
         lambda x: cannops.gcd([[1, 2]], 1, out=x),
@@ -157,6 +176,13 @@ def test_long_and_empty_csr_rows(sparse, strategy, threads, rng):
     assert_same(
         cannops.bincount(matrix, axis=1), np.bincount(rows * 40 + values, minlength=8000).reshape(200, 40)
     )
+
+
+def test_more_csr_rows_than_a_slab(sparse):
+    starts = np.arange(2**20 + 6, dtype="i4")
+    values = starts[1:] % 2
+    counts = cannops.bincount(sparse.csr_array((values, values * 0, starts)), values, axis=1, dtype="i1")
+    assert np.array_equal(counts, np.c_[values * 0, values])
 
 
 def test_bad_sparse_matrices(sparse):

@@ -65,7 +65,7 @@ def test_sorted_and_unsorted_rows_keep_input_order(disorder, row_count, size, st
 def test_shapes_and_dtypes():
     indices = [[0, 0], [0, 2], [1, 1]]
     assert_same(cannops.sparse_bincount(indices, [0, 2, 2], [2, 3], 3), np.float32([[1, 0, 1], [0, 0, 1]]))
-    assert_same(cannops.sparse_bincount(np.zeros((0, 2), int), [], [2, 3], 1), np.float32([[0], [0]]))
+    assert_same(cannops.sparse_bincount([], [], [2, 3], 1), np.float32([[0], [0]]))
     assert cannops.sparse_bincount(indices, [0, 2, 2], [0, 3], 3, invalid="drop").shape == (0, 3)
     out = np.full((3, 2), 9).T
     assert cannops.sparse_bincount(np.uint8(indices), [0, 2, 2], [2, 3], 3, [2**53, 1, True], out=out) is out
