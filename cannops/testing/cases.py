@@ -9,16 +9,22 @@ from typing import Any
 
 import numpy as np
 
-import cannops
 from cannops._dtypes import FLOATS, Array, DType
+from cannops.ops import tile_ops
+from cannops.ops.checks import allocate
+from cannops.ops.layout import TileLayout
+from cannops.ops.run import run
+from cannops.ops.sigmoid import sigmoid
+from cannops.ops.tile import Tile
 from cannops.testing import samples
 from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import DataFile, TileRegion, write_array
-from cannops.tiling import files, sigmoid
+from cannops.tiling import files
 from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence, checked_shape, suggestion
 from cannops.tiling.bincount import Key
 from cannops.tiling.bounds import check_bounds
-from cannops.tiling.plan import LaunchPlan, Operand, checked_operand
+from cannops.tiling.plan import LaunchPlan, Operand, checked_operand, operand_as_json
+from cannops.tiling.sigmoid import DTYPES as SIGMOID_DTYPES
 
 FORMAT, VERSION = "cannops-case", 1
 MANIFEST, GOLDEN, OUTPUT, TILING = "manifest.json", "golden.bin", "output.bin", "tiling.bin"
@@ -36,7 +42,7 @@ COMPUTES: dict[str, tuple[Callable[..., Any], int]] = {
     "minimum": (np.minimum, 2),
     "abs": (np.abs, 1),
     "negative": (np.negative, 1),
-    "sigmoid": (cannops.sigmoid, 1),
+    "sigmoid": (sigmoid, 1),
 }
 
 
@@ -72,7 +78,7 @@ class Case:
 
     @classmethod
     def of_sigmoid(cls, shape: Any, dtype: Any) -> "Case":
-        x = checked_operand(("x", shape, checked_dtype(dtype, "dtype", sigmoid.DTYPES)), "inputs")
+        x = checked_operand(("x", shape, checked_dtype(dtype, "dtype", SIGMOID_DTYPES)), "inputs")
         return cls("sigmoid", (x,), x._replace(name="y"), _sigmoid_tolerance(x.dtype))
 
     @classmethod
@@ -84,6 +90,8 @@ class Case:
         )
 
     def sample_inputs(self) -> list[Array]:
+        for _, shape, dtype in (*self.inputs, self.output):
+            allocate(shape, dtype)  # a prompt MemoryError, before any is filled
         rng = np.random.default_rng(self.seed)
         if self.plan is not None and self.op == "gcd":
             return samples.gcd_inputs(self.plan, rng)
@@ -96,17 +104,17 @@ class Case:
         if self.plan is not None:
             compute = COMPUTES[self.compute][0] if self.compute else None
             with np.errstate(all="ignore"):  # edge values overflow on purpose
-                return np.asarray(cannops.run(self.plan, *inputs, device=device, compute=compute))
+                return np.asarray(run(self.plan, *inputs, device=device, compute=compute))
         if device not in ("cpu", "auto"):
             hint = "name yours with --kernel" if self.tile else "make the case from an element-wise plan"
             raise ValueError(f"{self.op} has no device kernel of its own to run on {device!r}; {hint}")
         if self.tile is None:
-            return np.asarray(cannops.sigmoid(inputs[0]))
+            return np.asarray(sigmoid(inputs[0]))
         result = np.zeros(self.output.shape, self.output.dtype)
         *batch, rows, cols = result.shape
         layout, valid = self.tile.layout, self.tile.valid
-        tiles = [cannops.Tile(layout, each.reshape(*batch, rows * cols), valid) for each in (result, *inputs)]
-        getattr(cannops, self.op)(*tiles)
+        tiles = [Tile(layout, each.reshape(*batch, rows * cols), valid) for each in (result, *inputs)]
+        getattr(tile_ops, self.op)(*tiles)
         return result
 
     def input_files(self, folder: Path) -> list[Path]:
@@ -164,8 +172,8 @@ class Case:
         body = {
             "op": self.op,
             "seed": self.seed,
-            "inputs": [operand.to_dict() for operand in self.inputs],
-            "output": self.output.to_dict(),
+            "inputs": list(map(operand_as_json, self.inputs)),
+            "output": operand_as_json(self.output),
             "tolerance": dataclasses.asdict(self.tolerance),
             "tile": tile,
             "compute": self.compute,
@@ -195,6 +203,9 @@ class Case:
                 raise ValueError(f"{reprlib.repr(op)} is not an op that runs without a plan; {hint}")
             if (case.op, case.inputs, case.output) != (op, inputs, output):
                 raise ValueError(f"op, inputs and output disagree with each other or with the {case.op} plan")
+            for key in "tile", "compute":
+                if body[key] is not None and getattr(case, key) is None:
+                    raise ValueError(f"{key} must be null in a {op} case")
             tolerance = Tolerance(
                 **files.checked_object(body["tolerance"], "tolerance", ("ulp", "rtol", "atol"))
             )
@@ -206,7 +217,7 @@ def tile_region(
 ) -> TileRegion:
     if len(shape) < 2:
         raise ValueError(f"a tile's shape ends in its rows and columns; got {shape}")
-    layout = cannops.TileLayout(shape[-2], shape[-1], dtype, order, fractal_size)
+    layout = TileLayout(shape[-2], shape[-1], dtype, order, fractal_size)
     corner: Any = shape[-2:] if valid is None else checked_shape(valid, "valid")
     return TileRegion(layout, corner)
 

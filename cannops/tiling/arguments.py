@@ -14,6 +14,7 @@ INT32_MAX = 2**31 - 1
 UINT32_MAX = 2**32 - 1
 INT64_MAX = 2**63 - 1
 MAX_BLOCK_DIM = 65535  # the runtime silently cuts a larger one to 16 bits
+MAX_RANK = 32  # the most axes that NumPy 1.26 can give an array
 
 # What a tensor or a struct field can hold.
 SCALARS: tuple[DType, ...] = (*NUMBERS, np.dtype(bool))
@@ -76,6 +77,8 @@ def checked_sequence(value: Any, name: str) -> tuple[Any, ...]:
 def checked_shape(value: Any, name: str) -> tuple[int, ...]:
     """A shape, given as NumPy takes it, whose element count fits an int64."""
     extents = (value,) if isinstance(value, int | np.integer) else checked_sequence(value, name)
+    if len(extents) > MAX_RANK:
+        raise TilingError(f"{name} has {len(extents)} axes; an array has at most {MAX_RANK}", name)
     shape = tuple([checked_int(extent, name) for extent in extents])
     count = 1
     for extent in shape:

@@ -95,8 +95,8 @@ def plan_sparse_bincount(
     count = checked_int(num_values, "num_values")
     size = checked_int(size, "size", 0, 2 ** (8 * size_dtype.itemsize - 1) - 1)
     # Not checked as a shape: a sparse tensor may well have more than 2^63 positions.
-    extents = [dense_shape] if isinstance(dense_shape, int) else checked_sequence(dense_shape, "dense_shape")
-    extents = [checked_int(extent, "dense_shape") for extent in extents]
+    given = [dense_shape] if isinstance(dense_shape, int | np.integer) else dense_shape
+    extents = [checked_int(extent, "dense_shape") for extent in checked_sequence(given, "dense_shape")]
     if not extents:
         raise TilingError("dense_shape must have at least one axis", "dense_shape")
     rank = len(extents)

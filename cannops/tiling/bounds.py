@@ -7,6 +7,8 @@ in an odd way, passes here, so that its effect can be observed.
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from cannops._dtypes import Array
 from cannops.tiling import bincount, elewise, gcd
 from cannops.tiling.arguments import INT64_MAX, TilingError, checked_dtype
@@ -82,6 +84,8 @@ def _check_bincount(plan: LaunchPlan) -> None:
         raise broken_rule(f"{size.name}.shape", size.shape, "it holds one number")
     if len(output.shape) not in (1, 2):
         raise broken_rule(f"{output.name}.shape", output.shape, "it must be (size,) or (rows, size)")
+    if output.shape[-1] > np.iinfo(size.dtype).max:
+        raise broken_rule(f"{output.name}.shape", output.shape, f"{size.name} is only an {size.dtype}")
 
     count, columns, rank = plan.tiling.num_values, plan.tiling.indices_col_num, plan.tiling.dense_shape_num
     for field, value, least in ("num_values", count, 0), ("dense_shape_num", rank, 1):

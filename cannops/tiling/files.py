@@ -15,6 +15,7 @@ from cannops.tiling.arguments import TilingError, checked_int, suggestion, wrong
 StrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 20
+MAX_DEPTH = 16
 
 
 def check_file_size(size: int, what: str) -> None:
@@ -77,6 +78,8 @@ def load_document(text: str | bytes, kind: str, version: int, keys: Collection[s
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
         document = json.loads(text, object_pairs_hook=_without_repeats)
+        if _depth(document) > MAX_DEPTH:  # what just fits the stack here would overflow it later
+            raise RecursionError
     except RecursionError:
         raise TilingError(f"not a {kind} file: the JSON is nested too deeply") from None
     except ValueError as error:
@@ -103,6 +106,11 @@ def checked_object(value: Any, name: str, keys: Collection[str]) -> dict[str, An
         if key not in value:
             raise TilingError(f"{name} lacks its field {key!r}", key)
     return value
+
+
+def _depth(value: Any) -> int:
+    members = value.values() if isinstance(value, dict) else value
+    return 1 + max(map(_depth, members), default=0) if isinstance(value, dict | list) else 0
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

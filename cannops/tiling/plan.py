@@ -10,6 +10,7 @@ from cannops.tiling import files
 from cannops.tiling.arguments import (
     INT64_MAX,
     MAX_BLOCK_DIM,
+    SCALARS,
     UINT32_MAX,
     TilingError,
     checked_dtype,
@@ -31,6 +32,9 @@ STRUCTS: dict[str, type[Struct]] = {
     "elewise": EleWiseParam,
 }
 
+# A file takes none of NumPy's other spellings, which can state a byte order or depend on the platform.
+DTYPE_NAMES = tuple(dtype.name for dtype in SCALARS)
+
 # What the runtime's launch call can carry.
 LAUNCH_LIMITS = {
     "tiling_key": (0, INT64_MAX),
@@ -42,7 +46,11 @@ LAUNCH_LIMITS = {
 
 
 class Operand(NamedTuple):
-    """A C-contiguous input or output of a kernel."""
+    """A C-contiguous input or output of a kernel.
+
+    >>> cannops.tiling.plan_gcd((2, 3), (3,), "int8", soc="Ascend910B4").outputs[0]
+    Operand(name='y', shape=(2, 3), dtype=dtype('int8'))
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -50,29 +58,33 @@ class Operand(NamedTuple):
 
     @property
     def size(self) -> int:
+        """The number of elements.
+
+        >>> cannops.tiling.plan_gcd((2, 3), (3,), "int8", soc="Ascend910B4").outputs[0].size
+        6
+        """
         return math.prod(self.shape)
 
-    @property
-    def nbytes(self) -> int:
-        return self.size * self.dtype.itemsize
 
-    def to_dict(self) -> dict[str, Any]:
-        return {"name": self.name, "shape": list(self.shape), "dtype": self.dtype.name}
+def operand_as_json(operand: Operand) -> dict[str, Any]:
+    return {"name": operand.name, "shape": list(operand.shape), "dtype": operand.dtype.name}
 
 
 def checked_operand(operand: Any, role: str) -> Operand:
-    """An Operand from a (name, shape, dtype) triple, or from the JSON object that `to_dict` makes."""
-    if not isinstance(operand, tuple) or len(operand) != 3:
+    """An Operand from a (name, shape, dtype) triple, or from the JSON object that stands for one."""
+    from_file = not isinstance(operand, tuple) or len(operand) != 3
+    if from_file:
         members = files.checked_object(operand, role, Operand._fields)
         operand = [members[key] for key in Operand._fields]
-        if not isinstance(members["dtype"], str):
-            raise wrong_type("dtype", "a name such as float32", members["dtype"])
     name, shape, dtype = operand
     if not isinstance(name, str) or not name.isidentifier():  # names become file names in a test case
         raise wrong_type(role, "named by identifiers", name)
+    if from_file and dtype not in DTYPE_NAMES:
+        raise wrong_type(f"{name}.dtype", f"one of {', '.join(DTYPE_NAMES)}", dtype)
     checked = Operand(name, checked_shape(shape, f"{name}.shape"), checked_dtype(dtype, f"{name}.dtype"))
-    if checked.nbytes > INT64_MAX:
-        raise TilingError(f"{name} would take {checked.nbytes} bytes, more than can be addressed", name)
+    # NumPy refuses even an empty array whose other axes are too long.
+    if math.prod(filter(None, checked.shape)) * checked.dtype.itemsize > INT64_MAX:
+        raise TilingError(f"{name} of shape {checked.shape} is more than can be addressed", name)
     return checked
 
 
@@ -131,8 +143,8 @@ class LaunchPlan:
             "soc": dataclasses.asdict(self.soc),
             "tiling": self.tiling.to_dict(),
             **{field: getattr(self, field) for field in LAUNCH_LIMITS},
-            "inputs": [operand.to_dict() for operand in self.inputs],
-            "outputs": [operand.to_dict() for operand in self.outputs],
+            "inputs": list(map(operand_as_json, self.inputs)),
+            "outputs": list(map(operand_as_json, self.outputs)),
         }
         return files.dump_document(FORMAT, VERSION, body)
 

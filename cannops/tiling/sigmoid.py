@@ -12,7 +12,11 @@ REPEAT_BYTES = 256  # what one vector instruction takes at a time
 
 
 class TmpSize(NamedTuple):
-    """Bytes of temporary buffer: `max` lets one pass do the work, and `min` is the least that will do."""
+    """Bytes of temporary buffer: `max` lets one pass do the work, and `min` is the least that will do.
+
+    >>> cannops.tiling.sigmoid_tmp_size((1024,), "float16").max
+    2048
+    """
 
     max: int
     min: int

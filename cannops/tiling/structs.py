@@ -5,7 +5,7 @@ import numbers
 import reprlib
 import struct
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
@@ -41,7 +41,10 @@ class Field:
         if instance is None:
             return self
         data = bytes(instance)
-        if isinstance(self.kind, type):
+        items: Sequence[Any]
+        if self.integer_code:
+            items = struct.unpack_from(f"{self.length or 1}{self.integer_code}", data, self.offset)
+        elif isinstance(self.kind, type):
             starts = range(self.offset, self.end, self.item_size)
             items = [self.kind.from_bytes(data[start : start + self.item_size]) for start in starts]
         else:
