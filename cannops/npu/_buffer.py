@@ -42,10 +42,20 @@ class Buffer:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis.
+
+        >>> device.empty(3, "int8").shape
+        (3,)
+        """
         return self._shape
 
     @property
     def dtype(self) -> DType:
+        """The type of the elements.
+
+        >>> device.empty(3, "int8").dtype
+        dtype('int8')
+        """
         return self._dtype
 
     def to_host(self) -> Array:
@@ -93,3 +103,10 @@ class Buffer:
 
     def __repr__(self) -> str:
         return f"<Buffer {self._shape} {self._dtype} on NPU {self._device.index}>"
+
+
+def host_array(array: Any, name: str) -> Array:
+    """What is to be copied to a device, where a mask would be lost."""
+    if isinstance(array, np.ma.MaskedArray):
+        raise TypeError(f"{name} is a masked array; pass {name}.filled(value)")
+    return np.asarray(array)

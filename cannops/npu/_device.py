@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cannops.npu import _acl, _operators, _search
-from cannops.npu._buffer import Buffer
+from cannops.npu._buffer import Buffer, host_array
 from cannops.npu._context import Context
 from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._kernel import Build, Kernel
@@ -38,8 +38,7 @@ def is_available() -> bool:
 class Device:
     """NPU number `index`, with one stream. Threads may share it; a forked child may not use it.
 
-    `soc` is the chip, with the cores that this process may use. A wait for kernels raises NpuError
-    after `timeout` seconds.
+    A wait for kernels raises NpuError after `timeout` seconds.
 
     >>> with npu.Device(0) as first:
     ...     first.soc.name, first.soc.vector_cores
@@ -67,10 +66,20 @@ class Device:
 
     @property
     def index(self) -> int:
+        """The device's number among those that this process sees.
+
+        >>> device.index
+        0
+        """
         return self._context.index
 
     @property
     def soc(self) -> Soc:
+        """The chip, with the cores that this process may use. Pass it to a planner as `soc`.
+
+        >>> device.soc.family
+        'Ascend910B'
+        """
         return self._soc
 
     def empty(self, shape: Any, dtype: Any) -> Buffer:
@@ -87,7 +96,7 @@ class Device:
         >>> device.to_device(np.arange(6).reshape(2, 3).T).to_host().tolist()
         [[0, 3], [1, 4], [2, 5]]
         """
-        host = np.asarray(array)
+        host = host_array(array, "array")
         with self._context.bound(), ExitStack() as undo:
             buffer = undo.enter_context(self.empty(host.shape, checked_dtype(host.dtype, "array's dtype")))
             host = np.asarray(host, buffer.dtype, order="C")
@@ -120,7 +129,7 @@ class Device:
             return self._load_operator(manifest)
         if not isinstance(name, str) or not isinstance(magic, str | int):
             raise TypeError(f"{path} is not a manifest (.json), so load needs name= and magic=")
-        if not name or "\0" in name:
+        if not name or not name.isprintable():
             raise ValueError(f"name must be the kernel's symbol; got {name!r}")
         number = MAGICS.get(magic) if isinstance(magic, str) else magic
         if number is None or number not in MAGICS.values():

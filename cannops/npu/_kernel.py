@@ -11,7 +11,7 @@ import numpy as np
 from cannops._dtypes import Array, native
 from cannops.npu import _acl, _arguments, _operators
 from cannops.npu._arguments import Arguments, Parameter
-from cannops.npu._buffer import Buffer
+from cannops.npu._buffer import Buffer, host_array
 from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._manifest import Manifest
 from cannops.tiling import LaunchPlan
@@ -251,7 +251,8 @@ def bind_inputs(plan: LaunchPlan, inputs: Sequence[Any]) -> list[Buffer | Array]
     if len(inputs) != len(plan.inputs):
         names = ", ".join(operand.name for operand in plan.inputs)
         raise TypeError(f"the plan takes {len(plan.inputs)} inputs ({names}); got {len(inputs)}")
-    tensors = [each if isinstance(each, Buffer) else np.asarray(each) for each in inputs]
+    pairs = zip(inputs, plan.inputs, strict=True)
+    tensors = [x if isinstance(x, Buffer) else host_array(x, operand.name) for x, operand in pairs]
     for tensor, operand in zip(tensors, plan.inputs, strict=True):
         check_tensor(tensor, operand, any_shape=plan.op == "elewise" or operand.size <= 1)
     if plan.op == "sparse_bincount":  # the kernel takes the output's length from these two

@@ -79,6 +79,8 @@ def field(record: Any, name: str, kind: type[T], default: T | None = None) -> T:
         raise ValueError(f"{name!r} is missing")
     if type(value) is not kind:
         raise ValueError(f"{name!r} must be of type {kind.__name__}, got {reprlib.repr(value)}")
+    if isinstance(value, str) and not value.isprintable():  # it may become a file's name or a C string
+        raise ValueError(f"{name!r} must be printable text, got {reprlib.repr(value)}")
     return value
 
 

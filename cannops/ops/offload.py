@@ -1,6 +1,6 @@
 """Runs an operator on an NPU, keeping the CPU's promises, or says that the CPU must run it.
 
-Each public function returns a new array, or None for "use the CPU", which only device="auto" allows.
+Each `*_on_device` function returns a new array, or None for "use the CPU", which only device="auto" allows.
 """
 
 import functools
@@ -17,6 +17,7 @@ from cannops._dtypes import FLOATS, Array, DType, native
 from cannops.npu import Device, NpuUnavailable
 from cannops.npu._device import shared_device
 from cannops.npu._operators import check_family
+from cannops.ops.counting import FLOAT32, INT64, overflow_error
 from cannops.tiling import LaunchPlan, plan_gcd, plan_sparse_bincount
 from cannops.tiling.bincount import Key
 from cannops.tiling.gcd import SAME_DTYPES, SIGNATURES
@@ -24,8 +25,7 @@ from cannops.tiling.vendor_structs import GCD_MAX_RANK
 
 T = TypeVar("T")
 
-INT32, INT64, UINT64 = np.dtype("int32"), np.dtype("int64"), np.dtype("uint64")
-FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
+INT32, UINT64, FLOAT64 = np.dtype("int32"), np.dtype("uint64"), np.dtype("float64")
 
 FUSED_ELEMENTS = 4096  # the most for which the vendor takes a mixed gcd signature
 FLOAT32_WHOLE = 2**24  # up to here, float32 holds every integer
@@ -83,16 +83,18 @@ def run_on_device(device: Any, plan: LaunchPlan, inputs: Sequence[Array]) -> Arr
             for operand, array in zip(plan.inputs, inputs, strict=True):
                 _check_magnitudes(array, operand.name)
         output = _launch(npu, plan, *inputs)
-        exact = Key.PRECISE | Key.DETERMINISTIC
-        if (
-            plan.op == "sparse_bincount"
-            and not plan.tiling_key & Key.WEIGHTED
-            and ~plan.tiling_key & exact.value
-        ):
+        exact = all(plan.tiling_key & bit for bit in (Key.PRECISE, Key.DETERMINISTIC))
+        if plan.op == "sparse_bincount" and not plan.tiling_key & Key.WEIGHTED and not exact:
             _check_counts(output, plan.tiling.num_values)
         return output
 
     return _offload(device, work)
+
+
+def npu_index(device: str) -> int | None:
+    """The number in "npu:1", 0 for "npu", and None for any other name."""
+    named = re.fullmatch(r"npu(?::([0-9]{1,9}))?", device)
+    return int(named[1] or 0) if named else None
 
 
 def _offload(device: Any, work: Callable[[Device], T]) -> T | None:
@@ -101,8 +103,8 @@ def _offload(device: Any, work: Callable[[Device], T]) -> T | None:
     expected = "device must be 'cpu', 'npu', 'npu:<index>', 'auto' or a cannops.npu.Device"
     if not isinstance(device, str):
         raise TypeError(f"{expected}; got {type(device).__name__}")
-    if named := re.fullmatch(r"npu(?::([0-9]{1,9}))?", device):
-        return work(shared_device(int(named[1] or 0)))
+    if (index := npu_index(device)) is not None:
+        return work(shared_device(index))
     if device != "auto":
         raise ValueError(f"{expected}; got {device!r}")
     try:
@@ -229,8 +231,7 @@ def _check_float_weights(weights: DType, dtype: DType, precise: bool) -> None:
 def _from_whole_numbers(sums: Array, dtype: DType) -> Array:
     if dtype.kind in "iu":
         limits = np.iinfo(dtype)
-        for extreme in int(sums.min()), int(sums.max()):
-            if not limits.min <= extreme <= limits.max:
-                raise OverflowError(f"a bin holds {extreme}, which does not fit dtype={dtype}")
+        if int(sums.min()) < limits.min or int(sums.max()) > limits.max:
+            raise overflow_error(dtype)
     with np.errstate(over="ignore"):
         return sums.astype(dtype, copy=False)

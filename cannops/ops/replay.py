@@ -8,6 +8,7 @@ import numpy as np
 from cannops._dtypes import FLOATS, Array
 from cannops.ops import gcd, sparse_bincount
 from cannops.ops.arrays import as_array
+from cannops.ops.checks import allocate
 from cannops.tiling.bounds import bincount_extent, working_ranges
 from cannops.tiling.plan import LaunchPlan, Operand
 
@@ -15,7 +16,7 @@ Compute: TypeAlias = Callable[..., Any]
 
 
 def on_cpu(plan: LaunchPlan, inputs: Sequence[Array], compute: Compute | None) -> tuple[Array, ...]:
-    outputs = tuple(np.zeros(operand.shape, operand.dtype) for operand in plan.outputs)
+    outputs = tuple(allocate(operand.shape, operand.dtype, zeroed=True) for operand in plan.outputs)
     if plan.op == "gcd":
         x1, x2 = inputs
         gcd.run_tiling(plan.tiling, x1, x2, outputs[0])

@@ -132,7 +132,7 @@ def test_what_the_cpu_refuses_is_refused_alike(standin, name):
     with pytest.raises(ValueError, match="-2"):
         count([0, -2], device=name)
     assert standin.last_launch.number == 0
-    with pytest.raises(OverflowError, match="300"):
+    with pytest.raises(OverflowError, match="a bin's total does not fit uint8"):
         count([0] * 300, dtype="uint8", device=name)
 
 

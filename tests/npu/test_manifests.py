@@ -39,6 +39,9 @@ def test_keys_come_from_kernel_names(tmp_path):
         ({"opParaSize": -1}, "at least 8"),
         ({"magic": "ELF"}, "'magic' must be one of"),
         ({"binFileName": "../other"}, "in the same folder"),
+        ({"binFileName": "a\0b"}, "'binFileName' must be printable"),
+        ({"kernelName": "Gcd\0other"}, "'kernelName' must be printable"),
+        ({"kernelName": "\ud800"}, "'kernelName' must be printable"),
         ({"kernelList": [7]}, "expected an object with 'kernelName'"),
         ({"kernelList": [{"kernelName": "Gcd"}]}, "does not end in a tiling key"),
         ({"kernelList": [{"kernelName": f"Gcd_{2**64}"}]}, "does not end in a tiling key"),
@@ -88,6 +91,14 @@ def test_unfit_builds_are_refused_with_the_reason(device, no_launch, tmp_path, m
     monkeypatch.setenv("CANNOPS_KERNEL_PATH", str(tmp_path))
     with pytest.raises(npu.NpuUnavailable, match=reason):
         cannops.run(PLAN, X, X, device=device)
+
+
+def test_masked_arrays_are_not_unmasked(device, no_launch, tmp_path):
+    masked = np.ma.array(X, mask=[True, False])
+    with pytest.raises(TypeError, match="array is a masked array"):
+        device.to_device(masked)
+    with pytest.raises(TypeError, match="x2 is a masked array"):
+        device.load(write_gcd(tmp_path)).run(PLAN, X, masked)
 
 
 def test_builds_for_other_chips_dtypes_and_operators(device, no_launch, tmp_path, kernels):
