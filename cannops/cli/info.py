@@ -2,9 +2,9 @@
 
 import argparse
 
-import cannops
 from cannops import npu
 from cannops.cli import options
+from cannops.ops.runtime import info
 from cannops.tiling.soc import CHIPS
 
 
@@ -15,7 +15,7 @@ def register(commands: options.Commands) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     if not args.socs:
-        facts = {"version": cannops.__version__, **cannops.info(), "npu": npu.is_available()}
+        facts = {**info(), "npu": npu.is_available()}
         (options.print_json if args.json else options.print_table)(facts)
     elif args.json:
         options.print_json([vars(chip) for chip in CHIPS.values()])

@@ -2,12 +2,12 @@
 
 import argparse
 import dataclasses
-import re
 import sys
 from pathlib import Path
 
 from cannops._dtypes import Array
 from cannops.cli import options
+from cannops.ops.offload import npu_index
 from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case
 from cannops.testing.datafiles import write_array
 from cannops.testing.launch import launch_case
@@ -50,12 +50,12 @@ def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> Array
     if args.kernel is None:
         options.refuse_options(args, "kernel_name", "a run without --kernel")
         return case.execute(inputs, args.device)
-    npu = re.fullmatch(r"npu(?::(\d+))?", args.device)
-    if npu is None:
+    index = npu_index(args.device)
+    if index is None:
         raise ValueError(f"--kernel needs --device npu or npu:<index>; got {args.device!r}")
     if (args.kernel.suffix == ".json") == bool(args.kernel_name):
         raise ValueError("--kernel is either a manifest (.json), or a bare binary with --kernel-name")
-    return launch_case(case, inputs, int(npu[1] or 0), args.kernel, args.kernel_name)
+    return launch_case(case, inputs, index, args.kernel, args.kernel_name)
 
 
 def _with_blob_of_folder(case: Case, folder: Path) -> Case:

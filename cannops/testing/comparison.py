@@ -2,6 +2,8 @@
 
 import dataclasses
 import math
+import reprlib
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,8 +30,9 @@ class Tolerance:
         for name, value in vars(self).items():
             if not isinstance(value, int | float | np.integer | np.floating):
                 raise TypeError(f"{name} must be a number; got {type(value).__name__}")
-            if not 0 <= value < math.inf:
-                raise ValueError(f"{name} must be finite and not negative; got {value}")
+            # An int can be finite and still too large for a float.
+            if not 0 <= value < (sys.float_info.max if isinstance(value, int) else math.inf):
+                raise ValueError(f"{name} must be finite and not negative; got {reprlib.repr(value)}")
 
     @property
     def exact(self) -> bool:
@@ -139,9 +142,10 @@ def assert_close(actual: Any, expected: Any, *, ulp: int = 0, rtol: float = 0.0,
     """
     __tracebackhide__ = True  # pytest then points at the caller
     tolerance = Tolerance(ulp, rtol, atol)
-    got = actual.to_array() if isinstance(actual, Tile) else as_array(actual, "actual")
+    actual, expected = (each.to_array() if isinstance(each, Tile) else each for each in (actual, expected))
+    got = as_array(actual, "actual")
     dtype = as_dtype(got.dtype, "actual's dtype", SCALARS)
-    wanted = expected.to_array() if isinstance(expected, Tile) else as_array_of(expected, dtype, "expected")
+    wanted = as_array_of(expected, dtype, "expected")
     if native(wanted.dtype) != dtype:
         raise AssertionError(f"dtypes differ: got {dtype}, expected {wanted.dtype}")
     if got.shape != wanted.shape:

@@ -1,18 +1,23 @@
 """Arrays in files: headerless and little-endian, as the vendor's tests have them, or NumPy's .npy."""
 
 import dataclasses
+import io
 import math
-import tokenize
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from cannops._dtypes import BFLOAT16, Array, DType, as_dtype, native
+from cannops.ops.checks import allocate
 from cannops.ops.layout import TileLayout
 from cannops.testing.comparison import CHUNK, Comparison, Tolerance
-from cannops.tiling.arguments import SCALARS, checked_shape
-from cannops.tiling.files import atomic_writer
+from cannops.tiling.arguments import SCALARS
+from cannops.tiling.files import atomic_writer, naming_file
+from cannops.tiling.plan import checked_operand
+
+NPY_HEADER_BYTES = 16384  # more than NumPy accepts
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,17 +80,23 @@ class DataFile:
     def _from_npy_header(cls, path: Path) -> "DataFile":
         npy = np.lib.format
         with path.open("rb") as file:
-            try:
-                major, _ = npy.read_magic(file)
-                read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-                shape, fortran_order, dtype = read_header(file)
-            except (ValueError, SyntaxError, tokenize.TokenError) as error:
-                raise ValueError(f"{path} is not a .npy file: {error}") from None
-            header_bytes = file.tell()
+            header = io.BytesIO(file.read(NPY_HEADER_BYTES))
+        try:
+            major, _ = npy.read_magic(header)
+            if major not in (1, 2, 3):
+                raise ValueError(f"its version, {major}, is unknown")
+            read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                shape, fortran_order, dtype = read_header(header)
+        except Exception as error:  # a header is a Python literal, and NumPy passes on whatever that raises
+            raise ValueError(f"{path} is not a .npy file: {error}") from None
         if dtype == np.dtype("V2"):  # all that .npy records of bfloat16
             dtype = BFLOAT16
         as_dtype(dtype, f"the dtype of {path}", SCALARS)
-        return cls(path, checked_shape(shape, f"the shape of {path}"), dtype, header_bytes, fortran_order)
+        with naming_file(path):
+            shape = checked_operand(("array", shape, dtype), "array").shape
+        return cls(path, shape, dtype, header.tell(), fortran_order)
 
     @property
     def size(self) -> int:
@@ -100,7 +111,7 @@ class DataFile:
         with self.path.open("rb") as file:
             file.seek(self.header_bytes)
             for start in range(0, self.size, length):
-                chunk = np.empty(min(length, self.size - start), self.dtype)
+                chunk = allocate((min(length, self.size - start),), self.dtype)
                 if file.readinto(chunk.view(np.uint8).data) != chunk.nbytes:
                     raise ValueError(f"{self.path} became shorter while it was read")
                 yield chunk.astype(native(self.dtype), copy=False)
@@ -131,7 +142,8 @@ def compare_files(
         comparison, unit, offsets = Comparison(shape, dtype, tolerance), 1, None
     else:
         comparison = Comparison((*shape[:-2], *tile.valid), dtype, tolerance)
-        unit, offsets = shape[-2] * shape[-1], tile.offsets()
+        # A batch of none may claim tiles of any size, which no file's length bears out.
+        unit, offsets = shape[-2] * shape[-1], tile.offsets() if expected.size else None
 
     length, done = max(CHUNK // unit, 1) * unit, 0
     for got, wanted in zip(actual.chunks(length), expected.chunks(length), strict=True):

@@ -54,10 +54,11 @@ def bincount_inputs(plan: LaunchPlan, rng: Generator) -> list[Array]:
     *leading, size = plan.outputs[0].shape
     rows = leading[0] if leading else 1
 
-    values = rng.integers(0, max(size, 1), count).astype(values_operand.dtype)
-    limits = np.iinfo(values.dtype)
+    limits = np.iinfo(values_operand.dtype)
+    bins = min(size, limits.max)  # an int64 size may have bins that no int32 value can name
+    values = rng.integers(0, max(bins, 1), count).astype(values_operand.dtype)
     aliased = [2**32] if values.dtype == INT64 else []  # bin 0 to a kernel that narrows it
-    edges = [0, size - 1, size, -1, limits.max, limits.min, *aliased][: count // 2]
+    edges = [0, bins - 1, bins, -1, limits.max, limits.min, *aliased][: count // 2]
     values[: len(edges)] = edges
 
     # Only the row is read, so the last axis just keeps the entries distinct.

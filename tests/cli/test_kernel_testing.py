@@ -2,6 +2,7 @@
 
 import json
 import math
+import struct
 import sys
 import tracemalloc
 from fractions import Fraction
@@ -265,6 +266,8 @@ def test_errors(cli, gcd_case, command, cause):
         ("[5, 7]", "[7, 5]", "disagree"),
         ('"name": "x1"', '"name": "../x1"', "identifiers"),
         ('"ulp": 0', '"ulp": "all"', "ulp must be"),
+        ('"ulp": 0', f'"ulp": {10**400}', "ulp must be"),
+        ('"tile": null', '"tile": {}', "tile must be null"),
         ('"compute": null', '"compute": "os.system"', "unknown compute"),
     ],
 )
@@ -273,3 +276,42 @@ def test_a_bad_manifest_is_refused(cli, gcd_case, old, new, cause):
     path.write_text(path.read_text().replace(old, new, 1))
     message = cli.error("run case")
     assert "manifest.json" in message and cause in message
+
+
+@pytest.mark.parametrize(
+    ("version", "header", "cause"),
+    [
+        (1, "{[]: 1}", "not a .npy file"),
+        (1, "{1: 1, 'a': 1}", "not a .npy file"),
+        (1, "-" * 9000 + "1", "not a .npy file"),
+        (1, "{'descr': (), 'fortran_order': False, 'shape': ()}", "not a .npy file"),
+        (9, "{'descr': '<i4', 'fortran_order': False, 'shape': (0,)}", "version, 9, is unknown"),
+        (1, f"{{'descr': '<i4', 'fortran_order': False, 'shape': (0, {2**62})}}", "can be addressed"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_bad_npy_header_is_refused(cli, version, header, cause):
+    Path("x.npy").write_bytes(b"\x93NUMPY" + struct.pack("<BBH", version, 0, len(header)) + header.encode())
+    message = cli.error("compare x.npy x.npy")
+    assert "x.npy" in message and cause in message
+
+
+def test_an_empty_batch_costs_nothing_however_large_its_tiles(cli):
+    cli.ok(f"case tadd --shape 0,{2**24},{2**24} --dtype int16 -o case")
+    cli.ok("run case")
+    assert "all 0 int16" in cli.ok("compare case").out
+
+
+def test_a_case_too_large_for_memory_is_refused_at_once(cli):
+    cli.ok(f"plan gcd {2**25},1 {2**25} --dtype int64 --soc 910B4 -o plan.json")
+    assert "cannot allocate" in cli.error("case plan.json -o case")
+
+
+def test_a_size_beyond_the_range_of_the_values(cli):
+    make_case(cli, f"sparse_bincount 64 0,9 {2**40} --size-dtype int64 --soc 950PR_9599")
+    cli.ok("run case")
+    plan = Path("plan.json")
+    body = json.loads(plan.read_text())
+    body["inputs"][3]["dtype"] = "int32"
+    plan.write_text(json.dumps(body))
+    assert "size is only an int32" in cli.error("case plan.json -o other")

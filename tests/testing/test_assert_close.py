@@ -99,9 +99,28 @@ def test_tiles_are_compared_at_logical_coordinates_within_the_valid_region():
         (np.ones(1, complex), np.ones(1, complex), {}, TypeError, "complex128"),
         (1, 1, {"rtol": -1}, ValueError, "rtol must be"),
         (1, 1, {"atol": np.nan}, ValueError, "atol must be"),
+        (1, 1, {"atol": 10**400}, ValueError, "atol must be"),
+        (np.uint64([2**63, 1]), [2**63 + 1, 1], {}, AssertionError, "1 of 2"),
+        (np.int64([2**53, 0]), [2**53 + 1, 0.0], {}, AssertionError, "1 of 2"),
+        (np.float32([2**100]), [2**101], {}, AssertionError, "1 of 1"),
+        (np.int64([0]), [2**70], {}, ValueError, "does not fit int64"),
+        (np.int64([0]), [0.5], {}, ValueError, "does not fit int64"),
+        (np.int64([0]), [np.nan], {}, ValueError, "does not fit int64"),
+        (np.array([True]), [2**70], {}, ValueError, "does not fit bool"),
+        (np.float32([0]), [2**200], {}, ValueError, "does not fit float32"),
+        (np.float64([0]), [2**1024], {}, ValueError, "does not fit float64"),
         (1, 1, {"ulp": "1"}, TypeError, "ulp must be"),
     ],
 )
 def test_refusals(actual, expected, options, error, cause):
     with pytest.raises(error, match=cause):
         assert_close(actual, expected, **options)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "bfloat16"])
+def test_tiles_over_tensors(dtype):
+    torch = pytest.importorskip("torch")
+    ones = torch.ones(3, 18, dtype=getattr(torch, dtype))
+    assert_close(Tile.from_array(ones, "NZ"), Tile.from_array(ones))
+    with pytest.raises(AssertionError, match="54 of 54"):
+        assert_close(Tile.from_array(ones, "NZ"), 2 * ones)
