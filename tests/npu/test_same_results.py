@@ -1,0 +1,36 @@
+"""Every kind of sparse_bincount call gives the CPU's outcome on the device, or is refused as documented."""
+
+import itertools
+
+import pytest
+from npu.harness import A5
+
+import cannops
+
+MODES = [{}, {"deterministic": True}, {"precise": True}, {"binary_output": True}]
+RESULTS = [None, "uint8", "int64", "float16", "bfloat16", "float32", "float64"]
+
+
+def outcome(*arguments, **options):
+    try:
+        result = cannops.sparse_bincount(*arguments, **options)
+    except (TypeError, ValueError, OverflowError) as error:
+        return type(error), str(error)
+    return result.dtype, result.shape, result.tobytes()
+
+
+@pytest.mark.parametrize("weights_dtype", [None, "bool", "int8", "float16", "bfloat16", "float32", "float64"])
+def test_sparse_bincount(standin, rng, weights_dtype):
+    standin.boot(A5)
+    for dense_shape, values_dtype in ((9,), "uint64"), ((3, 9), "int8"):
+        indices = rng.integers(-1, 4, (200, len(dense_shape)))
+        values = rng.integers(-1, 7, 200).astype(values_dtype)
+        # Quarters, so that no order of adding rounds.
+        weights = weights_dtype and (rng.integers(-400, 400, 200) / 4).astype(weights_dtype)
+        arguments = indices, values, dense_shape, 5, weights
+        for mode, dtype, invalid in itertools.product(MODES, RESULTS, ["drop", "raise"]):
+            options = {**mode, "dtype": dtype, "invalid": invalid}
+            cpu, auto, npu = (outcome(*arguments, **options, device=name) for name in ("cpu", "auto", "npu"))
+            assert auto == cpu, options
+            assert npu == cpu or (npu[0] is TypeError and npu[1].startswith("the device")), options
+    assert standin.last_launch.number > 0
