@@ -7,7 +7,6 @@ export PATH := $(VENV)/bin:$(PATH)
 SHELL := env sh
 
 SOURCES := setup.py pyproject.toml MANIFEST.in $(shell find cannops -type f ! -name '*.pyc' ! -name '*.so')
-PEERS := torch==2.13.0 jax scipy pandas 'dask[array,distributed]'
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
 EMULATED := tests/ops tests/tiling tests/npu tests/test_faults.py tests/test_runtime.py
 
@@ -16,28 +15,28 @@ EMULATED := tests/ops tests/tiling tests/npu tests/test_faults.py tests/test_run
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
+	pip install 'pip>=25.1'
 
 $(VENV)/installed: $(SOURCES) | $(VENV)/bin/python
-	rm -rf build/lib.* && pip install .
+	rm -rf build/lib.* && pip install '.[test]'
 	touch $@
 
-$(VENV)/extra-%: pyproject.toml | $(VENV)/installed
-	pip install '.[$*]'
+$(VENV)/group-%: pyproject.toml | $(VENV)/bin/python
+	pip install --group $*
 	touch $@
 
 demo: $(VENV)/installed
 	python examples/quickstart.py
 
-test: $(VENV)/installed $(VENV)/extra-test
+test: $(VENV)/installed
 	pytest $(ARGS)
 
-peers: | $(VENV)/bin/python
-	pip install $(PEERS)
+peers: $(VENV)/group-peers
 
-test-slow: $(VENV)/installed $(VENV)/extra-test
+test-slow: $(VENV)/installed
 	pytest -m slow -rP $(ARGS)
 
-lint: $(VENV)/installed $(VENV)/extra-lint
+lint: $(VENV)/installed $(VENV)/group-lint
 	ruff check .
 	ruff format --check .
 	cython-lint cannops/_ext/*.pyx cannops/_ext/*.pxd cannops/_ext/*.pxi
@@ -45,11 +44,10 @@ lint: $(VENV)/installed $(VENV)/extra-lint
 	cd $(VENV) && stubtest --ignore-unused-allowlist --allowlist $(CURDIR)/tools/stubtest_allowlist.txt \
 		cannops._ext._cpu cannops._ext._structs cannops._ext._kernels_baseline
 
-bench: $(VENV)/installed $(VENV)/extra-bench
+bench: $(VENV)/installed $(VENV)/group-bench
 	python benchmarks/race.py $(ARGS)
 
-fuzz: $(VENV)/installed
-	pip install atheris
+fuzz: $(VENV)/installed $(VENV)/group-fuzz
 	python tools/fuzz.py $(ARGS)
 
 vectorised: $(VENV)/installed
@@ -57,12 +55,10 @@ vectorised: $(VENV)/installed
 
 # The builds below start from the sdist: that proves it whole, and no object file is shared between flags.
 
-sdist: | $(VENV)/bin/python
-	pip install build
+sdist: $(VENV)/group-packaging
 	rm -rf dist && python -m build --sdist
 
 wheel: sdist
-	pip install auditwheel patchelf
 	pip wheel --no-deps --no-cache-dir --wheel-dir dist dist/*.tar.gz
 	rm -rf wheelhouse && auditwheel repair dist/*.whl
 	tools/test_install.sh wheelhouse/*.whl torch==2.13.0 -- tests/test_runtime.py tests/test_examples.py tests/cli
@@ -88,7 +84,7 @@ test-git: | $(VENV)/bin/python
 test-arm: sdist
 	tools/test_arm.sh dist/*.tar.gz $(or $(ARGS),$(EMULATED))
 
-test-nehalem: $(VENV)/installed $(VENV)/extra-test
+test-nehalem: $(VENV)/installed
 	tools/emulate.sh 'qemu-x86_64 -cpu Nehalem' "$$(realpath $(VENV)/bin/python)" \
 		"$$(python -c 'import sys; print(sys.base_prefix)')" \
 		"$$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" $(or $(ARGS),$(EMULATED))

@@ -3,7 +3,7 @@
 __version__ = "0.1.0"
 
 # _ext comes first, to explain an unbuilt checkout.
-from cannops import _ext, npu, tiling  # noqa: F401
+from cannops import _ext, npu, testing, tiling  # noqa: F401
 from cannops.ops.accumulator import BincountAccumulator
 from cannops.ops.bincount import bincount
 from cannops.ops.gcd import gcd
@@ -15,9 +15,6 @@ from cannops.ops.sigmoid import sigmoid
 from cannops.ops.sparse_bincount import sparse_bincount
 from cannops.ops.tile import Tile
 from cannops.ops.tile_ops import tadd, tmax, tmin, tmul, tsub
-
-# isort: split
-from cannops import testing  # built on the names above
 
 __all__ = [
     "BincountAccumulator",

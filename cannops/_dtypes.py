@@ -13,6 +13,9 @@ BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu")
 FLOATS: tuple[DType, ...] = (np.dtype("float16"), BFLOAT16, np.dtype("float32"), np.dtype("float64"))
 NUMBERS = INTEGERS + FLOATS
+BOOL, INT32, INT64, UINT64 = map(np.dtype, ("bool", "int32", "int64", "uint64"))
+FLOAT32, FLOAT64 = FLOATS[2:]
+SCALARS = (*NUMBERS, BOOL)
 
 
 def native(dtype: DType) -> DType:

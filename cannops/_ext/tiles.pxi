@@ -3,6 +3,7 @@
 
 cdef enum:
     TILE_GRAIN_BYTES = 1 << 17
+    ALIGNED_RUN_BYTES = 1 << 13  # from here on it pays to keep vectors from straddling cache lines
     UNCACHED_BYTES = 1 << 24  # of a result; with its two sources, more than a last-level cache holds
 
 cpdef enum TileOperation:
@@ -135,18 +136,27 @@ cdef void combine(const operation* op, Kind kind, char* out, const char* a, cons
         combine_run(op, <uint64_t*>out, a, b, n)
 
 
+cdef void apply_operation(const TileJob* job, char* out, const char* a, const char* b, int64_t n) noexcept nogil:
+    if job.operation == ADD:
+        combine(<Add*>NULL, job.kind, out, a, b, n)
+    elif job.operation == SUBTRACT:
+        combine(<Subtract*>NULL, job.kind, out, a, b, n)
+    elif job.operation == MULTIPLY:
+        combine(<Multiply*>NULL, job.kind, out, a, b, n)
+    elif job.operation == MAXIMUM:
+        combine(<Maximum*>NULL, job.kind, out, a, b, n)
+    else:
+        combine(<Minimum*>NULL, job.kind, out, a, b, n)
+
+
 cdef void tile_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:
     cdef const TileJob* job = <const TileJob*>context
-    if job.operation == ADD:
-        combine(<Add*>NULL, job.kind, runs[0], runs[1], runs[2], n)
-    elif job.operation == SUBTRACT:
-        combine(<Subtract*>NULL, job.kind, runs[0], runs[1], runs[2], n)
-    elif job.operation == MULTIPLY:
-        combine(<Multiply*>NULL, job.kind, runs[0], runs[1], runs[2], n)
-    elif job.operation == MAXIMUM:
-        combine(<Maximum*>NULL, job.kind, runs[0], runs[1], runs[2], n)
-    else:
-        combine(<Minimum*>NULL, job.kind, runs[0], runs[1], runs[2], n)
+    cdef int64_t item = item_size(job.kind), head = 0
+    if n * item >= ALIGNED_RUN_BYTES:
+        head = -<uintptr_t>runs[0] % CACHE_LINE
+        apply_operation(job, runs[0], runs[1], runs[2], head // item)
+        n -= head // item
+    apply_operation(job, runs[0] + head, runs[1] + head, runs[2] + head, n)
 
 
 def tile_apply(int op, cnp.ndarray out not None, cnp.ndarray first not None, cnp.ndarray second, int batch_rank,

@@ -103,10 +103,3 @@ class Buffer:
 
     def __repr__(self) -> str:
         return f"<Buffer {self._shape} {self._dtype} on NPU {self._device.index}>"
-
-
-def host_array(array: Any, name: str) -> Array:
-    """What is to be copied to a device, where a mask would be lost."""
-    if isinstance(array, np.ma.MaskedArray):
-        raise TypeError(f"{name} is a masked array; pass {name}.filled(value)")
-    return np.asarray(array)

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from cannops._arrays import as_array
 from cannops.npu import _acl, _operators, _search
-from cannops.npu._buffer import Buffer, host_array
+from cannops.npu._buffer import Buffer
 from cannops.npu._context import Context
 from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._kernel import Build, Kernel
@@ -96,7 +97,7 @@ class Device:
         >>> device.to_device(np.arange(6).reshape(2, 3).T).to_host().tolist()
         [[0, 3], [1, 4], [2, 5]]
         """
-        host = host_array(array, "array")
+        host = as_array(array, "array")
         with self._context.bound(), ExitStack() as undo:
             buffer = undo.enter_context(self.empty(host.shape, checked_dtype(host.dtype, "array's dtype")))
             host = np.asarray(host, buffer.dtype, order="C")

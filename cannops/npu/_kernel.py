@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cannops._dtypes import Array, native
+from cannops._arrays import as_array
+from cannops._dtypes import SCALARS, Array, native
 from cannops.npu import _acl, _arguments, _operators
 from cannops.npu._arguments import Arguments, Parameter
-from cannops.npu._buffer import Buffer, host_array
+from cannops.npu._buffer import Buffer
 from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._manifest import Manifest
 from cannops.tiling import LaunchPlan
-from cannops.tiling.arguments import MAX_BLOCK_DIM, SCALARS, checked_int
+from cannops.tiling.arguments import MAX_BLOCK_DIM, checked_int
 from cannops.tiling.bounds import bincount_extent
 from cannops.tiling.plan import Operand
 from cannops.tiling.structs import Struct
@@ -252,7 +253,7 @@ def bind_inputs(plan: LaunchPlan, inputs: Sequence[Any]) -> list[Buffer | Array]
         names = ", ".join(operand.name for operand in plan.inputs)
         raise TypeError(f"the plan takes {len(plan.inputs)} inputs ({names}); got {len(inputs)}")
     pairs = zip(inputs, plan.inputs, strict=True)
-    tensors = [x if isinstance(x, Buffer) else host_array(x, operand.name) for x, operand in pairs]
+    tensors = [x if isinstance(x, Buffer) else as_array(x, operand.name) for x, operand in pairs]
     for tensor, operand in zip(tensors, plan.inputs, strict=True):
         check_tensor(tensor, operand, any_shape=plan.op == "elewise" or operand.size <= 1)
     if plan.op == "sparse_bincount":  # the kernel takes the output's length from these two

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOATS, Array, DType, as_dtype, native
+from cannops._dtypes import FLOAT32, FLOATS, SCALARS, UINT64, Array, DType, as_dtype, native
 from cannops.ops.checks import allocate, as_count
 from cannops.ops.counting import (
-    FLOAT32,
-    WEIGHT_DTYPES,
     as_size,
     as_values,
     as_weights,
@@ -42,7 +40,7 @@ class BincountAccumulator:
         self._drop = drops_invalid(invalid)
         self._weights_dtype: DType | None = None
         if weights_dtype is not None:
-            self._weights_dtype = as_dtype(weights_dtype, "weights_dtype", WEIGHT_DTYPES)
+            self._weights_dtype = as_dtype(weights_dtype, "weights_dtype", SCALARS)
         self._widest = _widest_like(self._weights_dtype)
         shape = _ext.kernels.totals_planes(self._widest), self._size
         self._totals = allocate(shape, _LIMB, zeroed=True, advice="pass a smaller size")
@@ -154,7 +152,7 @@ class BincountAccumulator:
 def _widest_like(weights: DType | None) -> DType:
     """The dtype whose range the limbs must cover."""
     if weights is None or weights not in FLOATS:
-        return np.dtype(np.uint64)
+        return UINT64
     return weights if weights.itemsize == 8 else FLOAT32
 
 

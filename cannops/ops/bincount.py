@@ -9,16 +9,13 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import Array
+from cannops._arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
+from cannops._dtypes import BOOL, INT64, SCALARS, Array
 from cannops.ops import lazy
-from cannops.ops.arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
 from cannops.ops.checks import as_count, dtype_of
 from cannops.ops.counting import (
     ANY_ORDER,
-    BOOL,
-    INT64,
     VALUE_DTYPES,
-    WEIGHT_DTYPES,
     Histogram,
     as_size,
     as_values,
@@ -96,7 +93,7 @@ def bincount(
     addends = as_weights(_stored_weights(weights, matrix), values.shape)
     target = None if out is None else as_output(out)
     if not values.size and hasattr(weights, "dtype"):  # an empty batch has the dtype of the others
-        dtype = sum_dtype(dtype_of(weights, "weights", WEIGHT_DTYPES), dtype, target)
+        dtype = sum_dtype(dtype_of(weights, "weights", SCALARS), dtype, target)
     else:
         dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target)
     shape = values.shape if matrix is None else matrix.shape

@@ -5,13 +5,11 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
-from cannops.ops.arrays import as_array
+from cannops._arrays import as_array
+from cannops._dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, SCALARS, Array, DType, native
 from cannops.ops.checks import allocate, as_count, check_out_shape, dtype_of, position_of, result_dtype
 
-BOOL, INT64, FLOAT32 = np.dtype(bool), np.dtype(np.int64), np.dtype(np.float32)
 VALUE_DTYPES = (*INTEGERS, BOOL)
-WEIGHT_DTYPES = (*NUMBERS, BOOL)
 ANY_ORDER, IN_ORDER, EXACT, BINARY = (
     int(_ext.kernels.Summation[name]) for name in ("ANY_ORDER", "IN_ORDER", "EXACT", "BINARY")
 )
@@ -30,7 +28,7 @@ def as_weights(weights: Any, shape: tuple[int, ...]) -> Array | None:
     array = None if weights is None else as_array(weights, "weights")
     if array is None or not array.size:
         return None
-    dtype_of(array, "weights", WEIGHT_DTYPES)
+    dtype_of(array, "weights", SCALARS)
     if array.shape != shape:
         raise ValueError(
             f"weights must have the shape of the values, {shape}, or be empty; got {array.shape}"

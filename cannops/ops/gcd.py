@@ -6,18 +6,19 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOATS, INTEGERS, Array, DType, native
+from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops._dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
 from cannops.npu import Device
 from cannops.ops import lazy
-from cannops.ops.arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops.ops.checks import allocate, check_out_shape, dtype_of, position_of, result_dtype
 from cannops.ops.offload import gcd_on_device
 from cannops.ops.promotion import PROMOTED, weak_scalar
 from cannops.tiling import GcdTilingData
+from cannops.tiling.gcd import broadcast_shape
 
 _FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
 _SEARCH_STEP = 1 << 16
-_SHORT_PATH_DTYPES = frozenset(INTEGERS + FLOATS)
+_SHORT_PATH_DTYPES = frozenset(NUMBERS)
 _SHORT_PATH_SIZE = 1 << 20
 
 
@@ -46,7 +47,9 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
     promoted = PROMOTED[native(a.dtype), native(b.dtype)]
     target = None if out is None else as_output(out)
     dtype = result_dtype(dtype, target, promoted)
-    shape = _broadcast_shape(a.shape, b.shape)
+    shape = broadcast_shape(a.shape, b.shape)
+    if shape is None:
+        raise ValueError(f"x1 and x2 must broadcast together; got shapes {a.shape} and {b.shape}")
     if is_lazy(a, b):
         return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype, out)
     if target is None:
@@ -81,15 +84,6 @@ def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:
     for name in sorted(given.keys() - arrays.keys()):
         arrays[name] = weak_scalar(given[name], name, dtypes[0] if dtypes else None)
     return arrays["x1"], arrays["x2"]
-
-
-def _broadcast_shape(first: tuple[int, ...], second: tuple[int, ...]) -> tuple[int, ...]:
-    """np.broadcast_shapes stops at 32 axes, and reports a huge result as a mismatch."""
-    rank = max(len(first), len(second))
-    pairs = list(zip((1,) * (rank - len(first)) + first, (1,) * (rank - len(second)) + second, strict=True))
-    if any(abs(m - n) > 0 and 1 not in (m, n) for m, n in pairs):  # Dask has NaN for an unknown length
-        raise ValueError(f"x1 and x2 must broadcast together; got shapes {first} and {second}")
-    return tuple(n if m == 1 else m for m, n in pairs)
 
 
 def _check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:

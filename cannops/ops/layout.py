@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cannops._arrays import as_array
 from cannops._dtypes import DType, as_dtype
-from cannops.ops.arrays import as_array
 from cannops.ops.checks import as_count
 from cannops.ops.placement import Placement, Stride
 

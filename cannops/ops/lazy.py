@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cannops._dtypes import Array, DType
+from cannops._arrays import as_array, is_lazy
+from cannops._dtypes import SCALARS, Array, DType
 from cannops.ops.accumulator import BincountAccumulator
-from cannops.ops.arrays import as_array, is_lazy
 from cannops.ops.checks import dtype_of
-from cannops.ops.counting import VALUE_DTYPES, WEIGHT_DTYPES, sum_dtype
+from cannops.ops.counting import VALUE_DTYPES, sum_dtype
 
 _MERGES_AT_ONCE = 4
 
@@ -58,7 +58,7 @@ def bincount(
     dtype_of(arrays[0], "x", VALUE_DTYPES)
     weights_dtype = None
     if weights is not None and (lazy_weights := _as_lazy(weights, "weights")).size != 0:
-        weights_dtype = dtype_of(lazy_weights, "weights", WEIGHT_DTYPES)
+        weights_dtype = dtype_of(lazy_weights, "weights", SCALARS)
         arrays.append(_chunked_like(arrays[0], lazy_weights))
     dtype = sum_dtype(weights_dtype, dtype, None)
 

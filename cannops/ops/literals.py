@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cannops._arrays import as_array
 from cannops._dtypes import FLOATS, INTEGERS, Array, DType
-from cannops.ops.arrays import as_array
 
 
 def as_array_of(obj: Any, dtype: DType, name: str) -> Array:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
+from cannops._arrays import as_array, as_output, like, written
 from cannops._dtypes import Array, DType
-from cannops.ops.arrays import as_array, as_output, like, written
 from cannops.ops.checks import allocate, as_count, check_out_shape
 from cannops.ops.layout import BLOCK_BYTES, FRACTAL_ROWS
 from cannops.ops.placement import Placement, Stride, copy_region

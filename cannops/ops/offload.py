@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOATS, Array, DType, native
+from cannops._dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, Array, DType, native
 from cannops.npu import Device, NpuUnavailable
 from cannops.npu._device import shared_device
 from cannops.npu._operators import check_family
-from cannops.ops.counting import FLOAT32, INT64, overflow_error
+from cannops.ops.counting import overflow_error
 from cannops.tiling import LaunchPlan, plan_gcd, plan_sparse_bincount
 from cannops.tiling.bincount import Key
 from cannops.tiling.gcd import SAME_DTYPES, SIGNATURES
@@ -25,7 +25,6 @@ from cannops.tiling.vendor_structs import GCD_MAX_RANK
 
 T = TypeVar("T")
 
-INT32, UINT64, FLOAT64 = np.dtype("int32"), np.dtype("uint64"), np.dtype("float64")
 
 FUSED_ELEMENTS = 4096  # the most for which the vendor takes a mixed gcd signature
 FLOAT32_WHOLE = 2**24  # up to here, float32 holds every integer

@@ -6,18 +6,17 @@ from fractions import Fraction
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, FLOATS, INTEGERS, NUMBERS, Array, DType
+from cannops._dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, NUMBERS, UINT64, Array, DType
 
-_FLOAT32, _FLOAT64, _INT64, _UINT64 = map(np.dtype, ("float32", "float64", "int64", "uint64"))
 _SIGNIFICAND_BITS = dict(zip(FLOATS, (11, 8, 24, 53), strict=True))
 
 
 def _promote(first: DType, second: DType) -> DType:
     floats = [dtype for dtype in (first, second) if dtype in FLOATS]
     if not floats:
-        return _UINT64 if _UINT64 in (first, second) else np.promote_types(first, second)
+        return UINT64 if UINT64 in (first, second) else np.promote_types(first, second)
     if first != second and [dtype.itemsize for dtype in floats] == [2, 2]:
-        return _FLOAT32
+        return FLOAT32
     return max(floats, key=lambda dtype: dtype.itemsize)
 
 
@@ -37,7 +36,7 @@ def weak_scalar(value: int | float, name: str, other: DType | None) -> Array:
     if other is None or other in INTEGERS:
         if isinstance(value, float):
             return np.array(value)
-        dtype = other if other is not None else _UINT64 if value >= 2**63 else _INT64
+        dtype = other if other is not None else UINT64 if value >= 2**63 else INT64
         if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
             raise OverflowError(
                 f"{name} is a Python integer that does not fit {dtype}; pass it as a NumPy number"
@@ -45,7 +44,7 @@ def weak_scalar(value: int | float, name: str, other: DType | None) -> Array:
         return np.array(value, dtype)
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise OverflowError(f"{name} is a Python integer too large for any float")
-    if other == BFLOAT16 or (isinstance(value, int) and other != _FLOAT64):
+    if other == BFLOAT16 or (isinstance(value, int) and other != FLOAT64):
         value = _rounded(value, _SIGNIFICAND_BITS[other])  # a cast would round twice
     with np.errstate(over="ignore"):
         return np.array(float(value)).astype(other)

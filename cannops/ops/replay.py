@@ -5,9 +5,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from cannops._arrays import as_array
 from cannops._dtypes import FLOATS, Array
 from cannops.ops import gcd, sparse_bincount
-from cannops.ops.arrays import as_array
 from cannops.ops.checks import allocate
 from cannops.tiling.bounds import bincount_extent, working_ranges
 from cannops.tiling.plan import LaunchPlan, Operand

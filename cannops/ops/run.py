@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from cannops._arrays import like
 from cannops._dtypes import Array
 from cannops.npu._kernel import bind_inputs
 from cannops.ops import replay
-from cannops.ops.arrays import like
 from cannops.ops.literals import as_array_of
 from cannops.ops.offload import run_on_device
 from cannops.tiling.bounds import check_bounds

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
+from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops._dtypes import FLOATS
 from cannops.ops import lazy
-from cannops.ops.arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops.ops.checks import allocate, check_out_shape, dtype_of
 
 _SHORT_PATH_DTYPES = frozenset(FLOATS)

@@ -3,12 +3,11 @@
 from typing import Any
 
 from cannops import _ext
-from cannops._dtypes import INTEGERS, Array
+from cannops._arrays import as_output, like, written
+from cannops._dtypes import FLOAT32, INTEGERS, Array
 from cannops.npu import Device
-from cannops.ops.arrays import as_output, like, written
 from cannops.ops.checks import as_count
 from cannops.ops.counting import (
-    FLOAT32,
     Histogram,
     as_size,
     as_values,

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from cannops._arrays import as_array, is_tensor, is_writable, like
 from cannops._dtypes import native
-from cannops.ops.arrays import as_array, is_tensor, is_writable, like
 from cannops.ops.checks import allocate, as_count, dtype_of
 from cannops.ops.layout import TileLayout, padded_layout
 from cannops.ops.nz import as_matrices, pack, unpack

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cannops import _ext
-from cannops.ops.arrays import as_array, written
+from cannops._arrays import as_array, written
 from cannops.ops.placement import Piece, pieces
 from cannops.ops.tile import Geometry, Tile
 

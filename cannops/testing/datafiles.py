@@ -9,11 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, Array, DType, as_dtype, native
+from cannops._dtypes import BFLOAT16, SCALARS, Array, DType, as_dtype, native
 from cannops.ops.checks import allocate
 from cannops.ops.layout import TileLayout
 from cannops.testing.comparison import CHUNK, Comparison, Tolerance
-from cannops.tiling.arguments import SCALARS
 from cannops.tiling.files import atomic_writer, naming_file
 from cannops.tiling.plan import checked_operand
 

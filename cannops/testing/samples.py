@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from cannops._dtypes import FLOATS, Array, DType
-from cannops.tiling.bincount import FLOAT32, INT64, Key
+from cannops._dtypes import FLOAT32, FLOATS, INT64, Array, DType
+from cannops.tiling.bincount import Key
 from cannops.tiling.plan import LaunchPlan, Operand
 
 # Where exp overflows in float16 and float32, and where the result leaves each of them.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cannops._dtypes import NUMBERS, DType, as_dtype
+from cannops._dtypes import SCALARS, DType, as_dtype
 
 INT32_MAX = 2**31 - 1
 UINT32_MAX = 2**32 - 1
@@ -17,7 +17,6 @@ MAX_BLOCK_DIM = 65535  # the runtime silently cuts a larger one to 16 bits
 MAX_RANK = 32  # the most axes that NumPy 1.26 can give an array
 
 # What a tensor or a struct field can hold.
-SCALARS: tuple[DType, ...] = (*NUMBERS, np.dtype(bool))
 _BOOLEANS = (bool, np.bool_)
 
 

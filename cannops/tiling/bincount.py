@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cannops._dtypes import DType
+from cannops._dtypes import FLOAT32, INT64, DType
 from cannops.tiling.arguments import (
     TilingError,
     checked_dtype,
@@ -18,7 +18,6 @@ from cannops.tiling.soc import Soc, checked_soc
 from cannops.tiling.vendor_structs import SparseBincountTilingData
 
 FAMILIES = ("Ascend950",)
-INT64, FLOAT32 = np.dtype("int64"), np.dtype("float32")
 VALUE_DTYPES: tuple[DType, ...] = (np.dtype("int32"), INT64)
 
 VALUES_PER_CORE = 1024  # the fewest for which another core is started

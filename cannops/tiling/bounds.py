@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cannops._dtypes import Array
+from cannops._dtypes import FLOAT32, INT64, Array
 from cannops.tiling import bincount, elewise, gcd
 from cannops.tiling.arguments import INT64_MAX, TilingError, checked_dtype
 from cannops.tiling.bincount import Key
@@ -77,7 +77,7 @@ def _corners(total: int, dims: Sequence[int]) -> Iterator[list[int]]:
 
 def _check_bincount(plan: LaunchPlan) -> None:
     operands = indices, values, dense_shape, size, weights, output = _operands(plan, 5)
-    int64, either, float32 = (bincount.INT64,), bincount.VALUE_DTYPES, (bincount.FLOAT32,)
+    int64, either, float32 = (INT64,), bincount.VALUE_DTYPES, (FLOAT32,)
     for operand, allowed in zip(operands, (int64, either, int64, either, float32, float32), strict=True):
         checked_dtype(operand.dtype, f"{operand.name}.dtype", allowed)
     if size.size != 1:

@@ -68,7 +68,9 @@ def plan_gcd(
     result = dtype1 if dtype is None else checked_dtype(dtype, "dtype")
     check_signature(dtype1, dtype2, None if dtype is None and dtype1 != dtype2 else result)
     shape1, shape2 = _input_shape(x1_shape, "x1_shape"), _input_shape(x2_shape, "x2_shape")
-    shape = _broadcast(shape1, shape2)
+    shape = broadcast_shape(shape1, shape2)
+    if shape is None:
+        raise TilingError(f"x1_shape {shape1} and x2_shape {shape2} do not broadcast", "x2_shape")
 
     dims = shape or (1,)
     total = math.prod(dims)
@@ -99,11 +101,12 @@ def _input_shape(value: Any, name: str) -> tuple[int, ...]:
     return shape
 
 
-def _broadcast(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...]:
+def broadcast_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...] | None:
+    """None if they clash. np.broadcast_shapes stops at 32 axes, and reports a huge result as a clash."""
     pairs = list(zip_longest(shape1[::-1], shape2[::-1], fillvalue=1))[::-1]
-    if any(a != b and a != 1 and b != 1 for a, b in pairs):
-        raise TilingError(f"x1_shape {shape1} and x2_shape {shape2} do not broadcast", "x2_shape")
-    return tuple(map(max, pairs))
+    if any(abs(a - b) > 0 and 1 not in (a, b) for a, b in pairs):  # Dask's unknown length, NaN, fits any
+        return None
+    return tuple(b if a == 1 else a for a, b in pairs)
 
 
 def _strides(shape: tuple[int, ...], dims: tuple[int, ...]) -> list[int]:

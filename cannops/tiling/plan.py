@@ -5,12 +5,11 @@ import math
 import reprlib
 from typing import Any, NamedTuple
 
-from cannops._dtypes import DType
+from cannops._dtypes import SCALARS, DType
 from cannops.tiling import files
 from cannops.tiling.arguments import (
     INT64_MAX,
     MAX_BLOCK_DIM,
-    SCALARS,
     UINT32_MAX,
     TilingError,
     checked_dtype,

@@ -10,10 +10,9 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, FLOATS, DType
+from cannops._dtypes import BFLOAT16, FLOATS, SCALARS, DType
 from cannops._ext._structs import Blob
 from cannops.tiling.arguments import (
-    SCALARS,
     TilingError,
     checked_dtype,
     checked_flag,
