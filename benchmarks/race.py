@@ -12,8 +12,8 @@ from cases import CASES, Case
 import cannops
 from cannops import _ext
 
-ROUNDS = 4
-BURST_SECONDS = 0.06
+ROUNDS = 6
+BURST_SECONDS = 0.035
 HOPELESS = 2.5  # a peer this many times slower than another is timed in the first round only
 
 

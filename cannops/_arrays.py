@@ -26,7 +26,7 @@ def is_lazy(*objects: object) -> bool:
 
 def is_sparse(obj: Any) -> bool:
     if is_tensor(obj):
-        return str(obj.layout).startswith("torch.sparse")
+        return obj.layout is not sys.modules["torch"].strided and "sparse" in str(obj.layout)
     return _is_instance(obj, "scipy.sparse", "sparray") or _is_instance(obj, "scipy.sparse", "spmatrix")
 
 

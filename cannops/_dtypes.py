@@ -1,6 +1,6 @@
 """The dtypes that cannops computes with."""
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import ml_dtypes
 import numpy as np
@@ -25,6 +25,8 @@ def native(dtype: DType) -> DType:
 
 def as_dtype(spec: Any, name: str, allowed: tuple[DType, ...] = NUMBERS) -> DType:
     """The native dtype that argument `name` stands for: a dtype, a scalar type, a name or a torch dtype."""
+    if id(spec) in map(id, allowed):  # comparing dtypes is slow, and most are these very objects
+        return cast(DType, spec)
     if type(spec).__module__ == "torch":
         spec = str(spec).removeprefix("torch.")
     try:

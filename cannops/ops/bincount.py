@@ -27,7 +27,7 @@ from cannops.ops.counting import (
 )
 
 _SHORT_PATH_DTYPES = frozenset(VALUE_DTYPES) - {BOOL}
-_SHORT_PATH_SIZE = 1 << 12  # of the input and of the result
+_SHORT_PATH_SIZE = 1 << 16  # of the input and of the result
 _SLAB_ENTRIES = 1 << 20  # rows that are not one strided run are packed this many entries at a time
 
 
@@ -66,17 +66,9 @@ def bincount(
     >>> cannops.bincount([0, 0, 0], [2.0**60, 1, -(2.0**60)], precise=True)
     array([1.])
     """
-    plain = weights is axis is dtype is out is size is None and not binary_output and invalid == "raise"
-    if (
-        plain
-        and type(x) is np.ndarray
-        and type(minlength) is int
-        and x.ndim == 1
-        and x.size < _SHORT_PATH_SIZE
-    ):
-        counts = _few_counts(x, minlength)
-        if counts is not None:
-            return counts
+    plain = weights is axis is dtype is out is None and not binary_output and invalid == "raise"
+    if plain and type(x) is np.ndarray and (counts := _few_counts(x, minlength, size)) is not None:
+        return counts
 
     minlength, drop = as_count(minlength, "minlength"), drops_invalid(invalid)
     if size is not None:
@@ -128,17 +120,19 @@ def bincount(
     return like(result, x, weights) if out is None else written(out)
 
 
-def _few_counts(x: Array, minlength: int) -> Array | None:
-    """The short path. None leaves anything unusual to the general one."""
-    if x.dtype not in _SHORT_PATH_DTYPES or not x.size:
+def _few_counts(x: Array, minlength: Any, size: Any) -> Array | None:
+    """The short path. None leaves anything unusual, and every error, to the general one."""
+    if x.ndim != 1 or not 0 < x.size < _SHORT_PATH_SIZE or x.dtype not in _SHORT_PATH_DTYPES:
         return None
-    kernels = _ext.kernels
-    low, high = kernels.value_range(x)
-    if low < 0 or high >= _SHORT_PATH_SIZE or not 0 <= minlength < _SHORT_PATH_SIZE:
+    if type(minlength) is not int or minlength < 0 or (minlength and size is not None):
         return None
-    counts = np.zeros(high + 1 if high >= minlength else minlength, INT64)
-    kernels.bincount(x, None, counts, ANY_ORDER)
-    return counts
+    if size is None:
+        size = max(_ext.kernels.value_range(x)[1] + 1, minlength)
+    if type(size) is not int or not 0 < size < _SHORT_PATH_SIZE:
+        return None
+    counts = np.zeros(size, INT64)
+    suspect, _ = _ext.kernels.bincount(x, None, counts, ANY_ORDER)
+    return None if suspect else counts
 
 
 def _checked_axis(axis: Any, shape: tuple[int, ...]) -> int:

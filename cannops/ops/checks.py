@@ -10,6 +10,7 @@ from cannops._dtypes import NUMBERS, Array, DType, as_dtype, native
 from cannops._ext import host
 
 _MEMORY_BYTES = host.memory_limit()
+_SURELY_ALLOCATED = 1 << 20  # elements
 
 
 def as_count(value: Any, name: str, least: int = 0) -> int:
@@ -52,6 +53,15 @@ def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False, advi
         except MemoryError:
             pass
     raise MemoryError(f"cannot allocate {size:,} bytes for {dtype} of shape {shape}{advice and '; '}{advice}")
+
+
+def short_path_result(x: Array, out: Any) -> Array | None:
+    """Where a result like `x` goes, if that takes no checks; None leaves it to the general path."""
+    if out is None:
+        return np.empty(x.shape, x.dtype) if 1 < x.size < _SURELY_ALLOCATED else None
+    if type(out) is np.ndarray and out.dtype is x.dtype and out.shape == x.shape and out.flags.carray:
+        return out
+    return None
 
 
 def position_of(flat_index: int, shape: tuple[int, ...]) -> str:

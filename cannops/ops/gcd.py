@@ -10,7 +10,14 @@ from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops._dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
 from cannops.npu import Device
 from cannops.ops import lazy
-from cannops.ops.checks import allocate, check_out_shape, dtype_of, position_of, result_dtype
+from cannops.ops.checks import (
+    allocate,
+    check_out_shape,
+    dtype_of,
+    position_of,
+    result_dtype,
+    short_path_result,
+)
 from cannops.ops.offload import gcd_on_device
 from cannops.ops.promotion import PROMOTED, weak_scalar
 from cannops.tiling import GcdTilingData
@@ -19,7 +26,6 @@ from cannops.tiling.gcd import broadcast_shape
 _FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
 _SEARCH_STEP = 1 << 16
 _SHORT_PATH_DTYPES = frozenset(NUMBERS)
-_SHORT_PATH_SIZE = 1 << 20
 
 
 def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str | Device = "cpu") -> Any:
@@ -35,12 +41,10 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
     >>> cannops.gcd(np.int8([14]), np.float32([-21.5]), dtype=np.int8)
     array([7], dtype=int8)
     """
-    if type(x1) is type(x2) is np.ndarray and out is dtype is None and device == "cpu":
-        common, shape = x1.dtype, x1.shape
-        alike = common is x2.dtype and common in _SHORT_PATH_DTYPES and shape == x2.shape
-        if alike and shape and x1.size < _SHORT_PATH_SIZE:
-            result = np.empty(shape, common)
-            _ext.kernels.gcd(x1, x2, result, common)
+    if type(x1) is type(x2) is np.ndarray and dtype is None and device == "cpu":
+        alike = x1.dtype is x2.dtype and x1.dtype in _SHORT_PATH_DTYPES and x1.shape == x2.shape
+        if alike and (result := short_path_result(x1, out)) is not None:
+            _ext.kernels.gcd(x1, x2, result, x1.dtype)
             return result
 
     a, b = _operands(x1, x2)
@@ -74,16 +78,21 @@ def run_tiling(tiling: GcdTilingData, x1: Array, x2: Array, y: Array) -> None:
 
 def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:
     """NumPy or Dask arrays of supported dtypes."""
-    given = {"x1": x1, "x2": x2}
-    arrays = {
-        name: x if is_lazy(x) else as_array(x, name)
-        for name, x in given.items()
-        if type(x) not in (int, float)
-    }
-    dtypes = [dtype_of(array, name) for name, array in arrays.items()]
-    for name in sorted(given.keys() - arrays.keys()):
-        arrays[name] = weak_scalar(given[name], name, dtypes[0] if dtypes else None)
-    return arrays["x1"], arrays["x2"]
+    a, first = _operand(x1, "x1")
+    b, second = _operand(x2, "x2")
+    if first is None:
+        a = weak_scalar(a, "x1", second)
+    if second is None:
+        b = weak_scalar(b, "x2", first)
+    return a, b
+
+
+def _operand(x: Any, name: str) -> tuple[Any, DType | None]:
+    """A Python number has no dtype."""
+    if type(x) in (int, float):
+        return x, None
+    array = x if is_lazy(x) else as_array(x, name)
+    return array, dtype_of(array, name)
 
 
 def _check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:

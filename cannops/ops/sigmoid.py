@@ -8,10 +8,9 @@ from cannops import _ext
 from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
 from cannops._dtypes import FLOATS
 from cannops.ops import lazy
-from cannops.ops.checks import allocate, check_out_shape, dtype_of
+from cannops.ops.checks import allocate, check_out_shape, dtype_of, short_path_result
 
 _SHORT_PATH_DTYPES = frozenset(FLOATS)
-_SHORT_PATH_SIZE = 1 << 20
 
 
 def sigmoid(x: Any, /, *, out: Any = None) -> Any:
@@ -22,13 +21,8 @@ def sigmoid(x: Any, /, *, out: Any = None) -> Any:
     >>> cannops.sigmoid(np.float32([0, -20, np.inf]))
     array([5.0000000e-01, 2.0611537e-09, 1.0000000e+00], dtype=float32)
     """
-    if (
-        type(x) is np.ndarray
-        and out is None
-        and x.dtype in _SHORT_PATH_DTYPES
-        and 1 < x.size < _SHORT_PATH_SIZE
-    ):
-        result = np.empty(x.shape, x.dtype)
+    plain = type(x) is np.ndarray and x.dtype in _SHORT_PATH_DTYPES
+    if plain and (result := short_path_result(x, out)) is not None:
         _ext.kernels.sigmoid(x, result)
         return result
 

@@ -103,6 +103,8 @@ def _input_shape(value: Any, name: str) -> tuple[int, ...]:
 
 def broadcast_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...] | None:
     """None if they clash. np.broadcast_shapes stops at 32 axes, and reports a huge result as a clash."""
+    if shape1 == shape2:
+        return shape1
     pairs = list(zip_longest(shape1[::-1], shape2[::-1], fillvalue=1))[::-1]
     if any(abs(a - b) > 0 and 1 not in (a, b) for a, b in pairs):  # Dask's unknown length, NaN, fits any
         return None

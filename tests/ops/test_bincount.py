@@ -173,6 +173,19 @@ def test_values_outside_the_bins(mode, strategy):
             count([[3, 3], [-2, -1]], size)
 
 
+def test_small_arrays_get_the_same_checks():
+    x = np.array([2, 0, 9])
+    assert cannops.bincount(x, size=3).tolist() == [1, 0, 1]
+    for values, options in [
+        (-x, {}),
+        (-x, {"size": 3}),
+        (x, {"size": 3, "minlength": 1}),
+        (x, {"minlength": -1}),
+    ]:
+        with pytest.raises(ValueError, match=r"negative|minlength"):
+            cannops.bincount(values, **options)
+
+
 def test_out_is_overwritten():
     out = np.array([5, 0, 1])
     assert cannops.bincount([1, 1], out=out) is out

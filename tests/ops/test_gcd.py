@@ -259,6 +259,9 @@ def test_bad_input_leaves_out_untouched(x1, x2, options, error, message):
 
 
 def test_unusable_outputs():
+    read_only = np.frombuffer(bytes(16), "i8")
+    with pytest.raises(ValueError, match="writable"):
+        cannops.gcd(read_only, read_only, out=read_only)
     assert cannops.gcd(np.empty((0, 2**40), "i1"), 1).shape == (0, 2**40)
     with pytest.raises(TypeError, match="out must be a NumPy array"):
         cannops.gcd([1], [1], out=[0])
