@@ -94,12 +94,11 @@ def draw(headlines: list[Result], path: Path) -> None:
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cannops"})
     chart = Figure(figsize=(8, 0.26 * len(headlines) + 0.8), layout="constrained")
     axes = chart.subplots()
-    bars = axes.barh(
-        [title_of(each.case) for each in headlines], [each.ratio for each in headlines], color="#2a6f97"
-    )
+    titles, lengths = [title_of(each.case) for each in headlines], [each.ratio - 1 for each in headlines]
+    bars = axes.barh(titles, lengths, left=1, color="#2a6f97")
     axes.bar_label(bars, [f"{figure(each.ratio, 'x')} {each.peer_name}" for each in headlines], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.5, 400), xlabel="speed-up over the fastest peer")
+    axes.set(xscale="log", xlim=(0.3, 150), xlabel="speed-up over the fastest peer")
     axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
