@@ -13,6 +13,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def outside_the_checkout(tmp_path_factory):
+    """A child process would import the unbuilt package from its working folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("work"))
+        yield
+
+
 @pytest.fixture(scope="module", params=_ext.ISAS)
 def isa(request):
     """Runs the test on each instruction-set level."""
