@@ -108,8 +108,11 @@ def test_pandas_columns():
 
 def test_buffers_memory_maps_and_dlpack(tmp_path):
     class OnlyDLPack:
-        __dlpack__ = staticmethod(np.array([1, 1]).__dlpack__)
-        __dlpack_device__ = staticmethod(np.array([1, 1]).__dlpack_device__)
+        def __dlpack__(self, **options):
+            return np.array([1, 1]).__dlpack__(**options)
+
+        def __dlpack_device__(self):
+            return np.array([1, 1]).__dlpack_device__()
 
     mapped = np.memmap(tmp_path / "data", "i2", "w+", shape=2)
     assert cannops.gcd([3, 4], 5, out=mapped) is mapped
