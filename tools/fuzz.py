@@ -28,7 +28,7 @@ import atheris
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
-sys.path[:0] = [str(ROOT), str(ROOT / "tests")]
+sys.path.insert(0, str(ROOT / "tests"))
 
 with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr(io.StringIO()):
     import cannops
@@ -73,7 +73,7 @@ def is_deliberate(error: BaseException) -> bool:
     if code.co_name == "naming_file" and error.__context__:  # it only rewords an error
         return is_deliberate(error.__context__)
     raised_here = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    return raised_here and Path(code.co_filename).is_relative_to(ROOT / "cannops")
+    return raised_here and Path(code.co_filename).is_relative_to(Path(cannops.__file__).parent)
 
 
 @contextlib.contextmanager
