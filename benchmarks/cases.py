@@ -7,7 +7,7 @@ from typing import NamedTuple
 import contests
 import numpy as np
 
-from cannops._dtypes import Array
+from cannops._base.dtypes import Array
 
 rng = np.random.default_rng(0)
 GCD, ENTRIES = 2**22, 2**24

@@ -18,8 +18,8 @@ torch, tf = (
 
 import cannops  # noqa: E402 (after PyTorch, so that both share one OpenMP pool)
 from cannops import _ext  # noqa: E402
-from cannops._arrays import as_array, like  # noqa: E402
-from cannops._dtypes import Array  # noqa: E402
+from cannops._base.arrays import as_array, like  # noqa: E402
+from cannops._base.dtypes import Array  # noqa: E402
 
 Call = Callable[[], Any]
 

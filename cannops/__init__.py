@@ -4,17 +4,18 @@ __version__ = "0.1.0"
 
 # _ext comes first, to explain an unbuilt checkout.
 from cannops import _ext, npu, testing, tiling  # noqa: F401
-from cannops.ops.accumulator import BincountAccumulator
-from cannops.ops.bincount import bincount
+from cannops._base import public as _public
+from cannops.ops.bincount.accumulator import BincountAccumulator
+from cannops.ops.bincount.dense import bincount
+from cannops.ops.bincount.sparse import sparse_bincount
+from cannops.ops.formats.layout import TileLayout
+from cannops.ops.formats.nz import from_nz, to_nz
 from cannops.ops.gcd import gcd
-from cannops.ops.layout import TileLayout
-from cannops.ops.nz import from_nz, to_nz
 from cannops.ops.run import run
 from cannops.ops.runtime import get_num_threads, info, set_num_threads
 from cannops.ops.sigmoid import sigmoid
-from cannops.ops.sparse_bincount import sparse_bincount
-from cannops.ops.tile import Tile
-from cannops.ops.tile_ops import tadd, tmax, tmin, tmul, tsub
+from cannops.ops.tiles.instructions import tadd, tmax, tmin, tmul, tsub
+from cannops.ops.tiles.tile import Tile
 
 __all__ = [
     "BincountAccumulator",
@@ -39,3 +40,6 @@ __all__ = [
     "to_nz",
     "tsub",
 ]
+
+_public.publish(__name__)
+_public.forward_moved_modules()

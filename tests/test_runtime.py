@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import cannops
-from cannops._ext import host
+from cannops._base import host
 from oracles import output_of, run_python
 
 needs_openmp = pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP")

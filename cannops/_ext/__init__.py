@@ -8,7 +8,7 @@ import importlib.util
 import os
 from typing import TYPE_CHECKING
 
-from cannops._ext import host
+from cannops._base import host
 
 if importlib.util.find_spec(f"{__name__}._cpu") is None:
     raise ImportError(

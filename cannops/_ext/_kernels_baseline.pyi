@@ -1,7 +1,7 @@
 # Every level's module has this interface.
 from enum import IntEnum
 
-from cannops._dtypes import Array, DType
+from cannops._base.dtypes import Array, DType
 
 ISA: str
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from cannops._dtypes import native
+from cannops._base.dtypes import native
 from cannops.cli import options
 from cannops.testing.cases import GOLDEN, OUTPUT, Case, tile_region
 from cannops.testing.comparison import Comparison, Difference, Tolerance

@@ -5,8 +5,9 @@ import os
 import re
 import sys
 
+from cannops._base import files
 from cannops.cli import options
-from cannops.tiling import LaunchPlan, files
+from cannops.tiling import LaunchPlan
 from cannops.tiling.blobs import FORMS
 from cannops.tiling.plan import STRUCTS
 from cannops.tiling.structs import Struct

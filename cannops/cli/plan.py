@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cannops import tiling
+from cannops._base.files import atomic_writer
 from cannops.cli import options
 from cannops.cli.options import integers, names
-from cannops.tiling.files import atomic_writer
 from cannops.tiling.plan import LAUNCH_LIMITS
 
 

@@ -5,13 +5,14 @@ import dataclasses
 import sys
 from pathlib import Path
 
-from cannops._dtypes import Array
+from cannops._base import files
+from cannops._base.dtypes import Array
 from cannops.cli import options
 from cannops.ops.offload import npu_index
 from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case
 from cannops.testing.datafiles import write_array
 from cannops.testing.launch import launch_case
-from cannops.tiling import LaunchPlan, files
+from cannops.tiling import LaunchPlan
 
 
 def register(commands: options.Commands) -> None:

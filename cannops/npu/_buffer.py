@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cannops._dtypes import Array, DType
+from cannops._base.dtypes import INT64_MAX, Array, DType
 from cannops.npu import _acl
 from cannops.npu._arguments import round_up
-from cannops.tiling.arguments import INT64_MAX
 
 if TYPE_CHECKING:
     from cannops.npu._device import Device

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from cannops._arrays import as_array
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import INT32_MAX
 from cannops.npu import _acl, _operators, _search
 from cannops.npu._buffer import Buffer
 from cannops.npu._context import Context
@@ -21,7 +22,7 @@ from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._kernel import Build, Kernel
 from cannops.npu._manifest import MAGICS, MAX_BINARY_BYTES, Manifest, read_file, read_manifest
 from cannops.tiling import LaunchPlan, Soc, TilingError
-from cannops.tiling.arguments import INT32_MAX, checked_dtype, checked_flag, checked_int, checked_shape
+from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_shape
 
 
 def is_available() -> bool:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cannops._arrays import as_array
-from cannops._dtypes import SCALARS, Array, native
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import SCALARS, Array, native
 from cannops.npu import _acl, _arguments, _operators
 from cannops.npu._arguments import Arguments, Parameter
 from cannops.npu._buffer import Buffer

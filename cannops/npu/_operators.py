@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from cannops._dtypes import DType
+from cannops._base.dtypes import DType
 from cannops.npu._arguments import round_up
 from cannops.npu._errors import NpuUnavailable
 from cannops.npu._manifest import Manifest

@@ -6,18 +6,12 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
-from cannops._dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
+from cannops._base.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops._base.checks import check_out_shape, dtype_of, position_of, result_dtype
+from cannops._base.dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
+from cannops._base.memory import allocate, short_path_result
 from cannops.npu import Device
 from cannops.ops import lazy
-from cannops.ops.checks import (
-    allocate,
-    check_out_shape,
-    dtype_of,
-    position_of,
-    result_dtype,
-    short_path_result,
-)
 from cannops.ops.offload import gcd_on_device
 from cannops.ops.promotion import PROMOTED, weak_scalar
 from cannops.tiling import GcdTilingData

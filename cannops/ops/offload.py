@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, Array, DType, native
+from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, UINT64, Array, DType, native
 from cannops.npu import Device, NpuUnavailable
 from cannops.npu._device import shared_device
 from cannops.npu._operators import check_family
-from cannops.ops.counting import overflow_error
+from cannops.ops.bincount.counting import overflow_error
 from cannops.tiling import LaunchPlan, plan_gcd, plan_sparse_bincount
 from cannops.tiling.bincount import Key
 from cannops.tiling.gcd import SAME_DTYPES, SIGNATURES

@@ -6,7 +6,18 @@ from fractions import Fraction
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, FLOAT32, FLOAT64, FLOATS, INT64, INTEGERS, NUMBERS, UINT64, Array, DType
+from cannops._base.dtypes import (
+    BFLOAT16,
+    FLOAT32,
+    FLOAT64,
+    FLOATS,
+    INT64,
+    INTEGERS,
+    NUMBERS,
+    UINT64,
+    Array,
+    DType,
+)
 
 _SIGNIFICAND_BITS = dict(zip(FLOATS, (11, 8, 24, 53), strict=True))
 

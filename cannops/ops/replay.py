@@ -5,10 +5,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cannops._arrays import as_array
-from cannops._dtypes import FLOATS, Array
-from cannops.ops import gcd, sparse_bincount
-from cannops.ops.checks import allocate
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import FLOATS, Array
+from cannops._base.memory import allocate
+from cannops.ops import gcd
+from cannops.ops.bincount import sparse as sparse_bincount
 from cannops.tiling.bounds import bincount_extent, working_ranges
 from cannops.tiling.plan import LaunchPlan, Operand
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from cannops._arrays import like
-from cannops._dtypes import Array
+from cannops._base.arrays import like
+from cannops._base.dtypes import Array
+from cannops._base.literals import as_array_of
 from cannops.npu._kernel import bind_inputs
 from cannops.ops import replay
-from cannops.ops.literals import as_array_of
 from cannops.ops.offload import run_on_device
 from cannops.tiling.bounds import check_bounds
 from cannops.tiling.plan import LaunchPlan

@@ -4,8 +4,8 @@ import warnings
 from typing import Any
 
 from cannops import __version__, _ext
+from cannops._base.checks import checked_int
 from cannops._ext import _cpu
-from cannops.ops.checks import as_count
 
 
 def set_num_threads(n: int | None) -> None:
@@ -19,7 +19,7 @@ def set_num_threads(n: int | None) -> None:
     1
     >>> cannops.set_num_threads(None)
     """
-    count = 0 if n is None else as_count(n, "n", least=1)
+    count = 0 if n is None else checked_int(n, "n", low=1)
     if count > _cpu.THREAD_LIMIT:
         raise ValueError(f"n must be at most {_cpu.THREAD_LIMIT}; got {count}")
     if count > 1 and not _cpu.OPENMP:

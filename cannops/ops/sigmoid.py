@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import as_array, as_output, is_lazy, scalar_like, written
-from cannops._dtypes import FLOATS
+from cannops._base.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops._base.checks import check_out_shape, dtype_of
+from cannops._base.dtypes import FLOATS
+from cannops._base.memory import allocate, short_path_result
 from cannops.ops import lazy
-from cannops.ops.checks import allocate, check_out_shape, dtype_of, short_path_result
 
 _SHORT_PATH_DTYPES = frozenset(FLOATS)
 

@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from cannops._dtypes import FLOATS, Array, DType
-from cannops.ops import tile_ops
-from cannops.ops.checks import allocate
-from cannops.ops.layout import TileLayout
+from cannops._base import files
+from cannops._base.dtypes import FLOATS, Array, DType
+from cannops._base.errors import suggestion
+from cannops._base.memory import allocate
+from cannops.ops.formats.layout import TileLayout
 from cannops.ops.run import run
 from cannops.ops.sigmoid import sigmoid
-from cannops.ops.tile import Tile
+from cannops.ops.tiles import instructions
+from cannops.ops.tiles.tile import Tile
 from cannops.testing import samples
 from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import DataFile, TileRegion, write_array
-from cannops.tiling import files
-from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence, checked_shape, suggestion
+from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence, checked_shape
 from cannops.tiling.bincount import Key
 from cannops.tiling.bounds import check_bounds
 from cannops.tiling.plan import LaunchPlan, Operand, checked_operand, operand_as_json
@@ -114,7 +115,7 @@ class Case:
         *batch, rows, cols = result.shape
         layout, valid = self.tile.layout, self.tile.valid
         tiles = [Tile(layout, each.reshape(*batch, rows * cols), valid) for each in (result, *inputs)]
-        getattr(tile_ops, self.op)(*tiles)
+        getattr(instructions, self.op)(*tiles)
         return result
 
     def input_files(self, folder: Path) -> list[Path]:

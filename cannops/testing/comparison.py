@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cannops._arrays import as_array
-from cannops._dtypes import FLOATS, SCALARS, Array, DType, as_dtype, native
-from cannops.ops.literals import as_array_of
-from cannops.ops.tile import Tile
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import FLOATS, SCALARS, Array, DType, as_dtype, native
+from cannops._base.literals import as_array_of
+from cannops.ops.tiles.tile import Tile
 
 CHUNK = 1 << 20  # elements compared at a time, which bounds the temporary arrays
 SHOWN = 5  # mismatches that a report lists

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, SCALARS, Array, DType, as_dtype, native
-from cannops.ops.checks import allocate
-from cannops.ops.layout import TileLayout
+from cannops._base.dtypes import BFLOAT16, SCALARS, Array, DType, as_dtype, native
+from cannops._base.files import atomic_writer, naming_file
+from cannops._base.memory import allocate
+from cannops.ops.formats.layout import TileLayout
 from cannops.testing.comparison import CHUNK, Comparison, Tolerance
-from cannops.tiling.files import atomic_writer, naming_file
 from cannops.tiling.plan import checked_operand
 
 NPY_HEADER_BYTES = 16384  # more than NumPy accepts

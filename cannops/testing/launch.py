@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cannops._dtypes import Array
+from cannops._base.dtypes import Array
 from cannops.npu import Device
 from cannops.testing.cases import Case
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.random import Generator
 
-from cannops._dtypes import FLOAT32, FLOATS, INT64, Array, DType
+from cannops._base.dtypes import FLOAT32, FLOATS, INT64, Array, DType
 from cannops.tiling.bincount import Key
 from cannops.tiling.plan import LaunchPlan, Operand
 

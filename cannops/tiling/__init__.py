@@ -1,6 +1,7 @@
 """Tiling structs and launch plans whose bytes equal the vendor's."""
 
-from cannops.tiling.arguments import TilingError
+from cannops._base import public as _public
+from cannops._base.errors import TilingError
 from cannops.tiling.bincount import plan_sparse_bincount
 from cannops.tiling.elewise import plan_elewise
 from cannops.tiling.gcd import plan_gcd
@@ -23,3 +24,5 @@ __all__ = [
     "plan_sparse_bincount",
     "sigmoid_tmp_size",
 ]
+
+_public.publish(__name__)

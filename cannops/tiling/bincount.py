@@ -5,14 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from cannops._dtypes import FLOAT32, INT64, DType
-from cannops.tiling.arguments import (
-    TilingError,
-    checked_dtype,
-    checked_flag,
-    checked_int,
-    checked_sequence,
-)
+from cannops._base.dtypes import FLOAT32, INT64, DType
+from cannops._base.errors import TilingError
+from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_sequence
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
 from cannops.tiling.vendor_structs import SparseBincountTilingData

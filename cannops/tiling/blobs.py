@@ -6,9 +6,10 @@ import reprlib
 from collections.abc import Callable
 from functools import partial
 
-from cannops._dtypes import DType
-from cannops.tiling.arguments import TilingError, checked_int, suggestion, wrong_type
-from cannops.tiling.files import check_file_size
+from cannops._base.dtypes import DType
+from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.files import check_file_size
+from cannops.tiling.arguments import checked_int
 
 # A blob may be padded with zeros: to whole words when it is printed, and to 32 bytes in a launch.
 PADDING_UNITS = (1, 4, 8, 32)

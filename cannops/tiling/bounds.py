@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from cannops._dtypes import FLOAT32, INT64, Array
+from cannops._base.dtypes import FLOAT32, INT64, INT64_MAX, Array
+from cannops._base.errors import TilingError
 from cannops.tiling import bincount, elewise, gcd
-from cannops.tiling.arguments import INT64_MAX, TilingError, checked_dtype
+from cannops.tiling.arguments import checked_dtype
 from cannops.tiling.bincount import Key
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.vendor_structs import broken_rule

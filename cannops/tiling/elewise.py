@@ -6,16 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cannops._dtypes import DType
-from cannops.tiling.arguments import (
-    INT32_MAX,
-    UINT32_MAX,
-    TilingError,
-    checked_dtype,
-    checked_int,
-    checked_sequence,
-    wrong_type,
-)
+from cannops._base.dtypes import INT32_MAX, UINT32_MAX, DType
+from cannops._base.errors import TilingError, wrong_type
+from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
 from cannops.tiling.vendor_structs import TILE_GRANULE, EleWiseParam

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, DType
-from cannops.tiling.arguments import TilingError, TilingTypeError, checked_dtype, checked_shape
+from cannops._base.dtypes import BFLOAT16, DType
+from cannops._base.errors import TilingError, TilingTypeError
+from cannops.tiling.arguments import checked_dtype, checked_shape
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
 from cannops.tiling.vendor_structs import GCD_MAX_RANK, GcdTilingData

@@ -5,19 +5,15 @@ import math
 import reprlib
 from typing import Any, NamedTuple
 
-from cannops._dtypes import SCALARS, DType
-from cannops.tiling import files
+from cannops._base import files
+from cannops._base.dtypes import INT64_MAX, SCALARS, UINT32_MAX, DType
+from cannops._base.errors import TilingError, suggestion, wrong_type
 from cannops.tiling.arguments import (
-    INT64_MAX,
     MAX_BLOCK_DIM,
-    UINT32_MAX,
-    TilingError,
     checked_dtype,
     checked_int,
     checked_sequence,
     checked_shape,
-    suggestion,
-    wrong_type,
 )
 from cannops.tiling.soc import Soc
 from cannops.tiling.structs import Struct

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cannops.tiling.arguments import UINT32_MAX, TilingError, checked_dtype, checked_flag, checked_shape
+from cannops._base.dtypes import UINT32_MAX
+from cannops._base.errors import TilingError
+from cannops.tiling.arguments import checked_dtype, checked_flag, checked_shape
 
 DTYPES = (np.dtype("float16"), np.dtype("float32"))
 REPEAT_BYTES = 256  # what one vector instruction takes at a time

@@ -3,14 +3,9 @@
 import reprlib
 from dataclasses import dataclass
 
-from cannops.tiling.arguments import (
-    MAX_BLOCK_DIM,
-    UINT32_MAX,
-    TilingError,
-    checked_int,
-    suggestion,
-    wrong_type,
-)
+from cannops._base.dtypes import UINT32_MAX
+from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops.tiling.arguments import MAX_BLOCK_DIM, checked_int
 
 
 @dataclass(frozen=True)

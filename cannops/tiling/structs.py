@@ -10,19 +10,12 @@ from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, FLOATS, SCALARS, DType
+from cannops._base.dtypes import BFLOAT16, FLOATS, SCALARS, DType
+from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.files import MAX_FILE_BYTES
 from cannops._ext._structs import Blob
-from cannops.tiling.arguments import (
-    TilingError,
-    checked_dtype,
-    checked_flag,
-    checked_int,
-    checked_sequence,
-    suggestion,
-    wrong_type,
-)
+from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_sequence
 from cannops.tiling.blobs import read_blob
-from cannops.tiling.files import MAX_FILE_BYTES
 
 AnyStruct = TypeVar("AnyStruct", bound="Struct")
 

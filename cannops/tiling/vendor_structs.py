@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 
+from cannops._base.dtypes import INT32_MAX, UINT32_MAX
+from cannops._base.errors import TilingError
 from cannops._ext._structs import ELEWISE_LAYOUT, GCD_LAYOUT, SPARSE_BINCOUNT_LAYOUT
-from cannops.tiling.arguments import INT32_MAX, UINT32_MAX, TilingError, checked_int
+from cannops.tiling.arguments import checked_int
 from cannops.tiling.structs import Struct
 
 GCD_MAX_RANK = 8
@@ -100,7 +102,7 @@ class EleWiseParam(Struct, layout=ELEWISE_LAYOUT, defaults={"n_buffer_num": 2}):
 
         >>> cannops.tiling.EleWiseParam(block_num=2, tiled_cnt=64, tail_elem_cnt=65).check_block(0)
         Traceback (most recent call last):
-        cannops.tiling.arguments.TilingError: tail_elem_cnt = 65, but it cannot exceed tiled_cnt = 64
+        cannops.tiling.TilingError: tail_elem_cnt = 65, but it cannot exceed tiled_cnt = 64
         """
         for problem in self._block_problems(checked_int(block, "block")):
             raise problem

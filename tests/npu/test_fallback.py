@@ -10,7 +10,7 @@ from npu.harness import A5, FAULT
 
 import cannops
 from cannops import npu
-from cannops._dtypes import BFLOAT16, NUMBERS
+from cannops._base.dtypes import BFLOAT16, NUMBERS
 from cannops.tiling import plan_elewise, plan_gcd, plan_sparse_bincount
 
 X1, X2 = np.int32([12, 18]), np.int32([8, 27])

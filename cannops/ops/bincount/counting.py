@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import as_array
-from cannops._dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, SCALARS, Array, DType, native
-from cannops.ops.checks import allocate, as_count, check_out_shape, dtype_of, position_of, result_dtype
+from cannops._base.arrays import as_array
+from cannops._base.checks import check_out_shape, checked_int, dtype_of, position_of, result_dtype
+from cannops._base.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, SCALARS, Array, DType, native
+from cannops._base.memory import allocate
 
 VALUE_DTYPES = (*INTEGERS, BOOL)
 ANY_ORDER, IN_ORDER, EXACT, BINARY = (
@@ -43,7 +44,7 @@ def as_size(size: Any) -> int:
         if array.size != 1:
             raise ValueError(f"size must be an integer or an array of one; got shape {array.shape}")
         size = array.item()
-    return as_count(size, "size")
+    return checked_int(size, "size")
 
 
 def drops_invalid(invalid: Any) -> bool:

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import as_array, as_output, like, written
-from cannops._dtypes import Array, DType
-from cannops.ops.checks import allocate, as_count, check_out_shape
-from cannops.ops.layout import BLOCK_BYTES, FRACTAL_ROWS
-from cannops.ops.placement import Placement, Stride, copy_region
+from cannops._base.arrays import as_array, as_output, like, written
+from cannops._base.checks import check_out_shape, checked_int
+from cannops._base.dtypes import Array, DType
+from cannops._base.memory import allocate
+from cannops.ops.formats.layout import BLOCK_BYTES, FRACTAL_ROWS
+from cannops.ops.formats.placement import Placement, Stride, copy_region
 
 _EVERYWHERE = Placement(Stride.plain(0), Stride.plain(0))
 
@@ -26,7 +27,7 @@ def to_nz(a: Any, *, c0: int | None = None, out: Any = None) -> Any:
     item = source.dtype.itemsize
     if c0 is None and BLOCK_BYTES % item:
         raise ValueError(f"items of {item} bytes do not fill {BLOCK_BYTES} bytes evenly; pass c0")
-    c0 = BLOCK_BYTES // item if c0 is None else as_count(c0, "c0", 1)
+    c0 = BLOCK_BYTES // item if c0 is None else checked_int(c0, "c0", 1)
     target = _target(out, _nz_shape(source.shape, c0), source.dtype)
     capacity = target.shape[-3] * FRACTAL_ROWS, target.shape[-4] * c0
     pack(target, _placement(target), capacity, _ext.kernels.apart_from(source, target, False))
@@ -46,7 +47,7 @@ def from_nz(a: Any, shape: Any, *, out: Any = None) -> Any:
     source = _as_plain_data(a)
     if not np.iterable(shape):
         raise TypeError(f"shape must be a sequence of integers; got {shape!r}")
-    shape = tuple(as_count(extent, "each extent of shape") for extent in shape)
+    shape = tuple(checked_int(extent, "each extent of shape") for extent in shape)
     if len(shape) < 2:
         raise ValueError(f"shape must have at least 2 extents; got {shape}")
     if len(shape) == 2:

@@ -3,11 +3,11 @@
 from typing import Any
 
 from cannops import _ext
-from cannops._arrays import as_output, like, written
-from cannops._dtypes import FLOAT32, INTEGERS, Array
+from cannops._base.arrays import as_output, like, written
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import FLOAT32, INTEGERS, Array
 from cannops.npu import Device
-from cannops.ops.checks import as_count
-from cannops.ops.counting import (
+from cannops.ops.bincount.counting import (
     Histogram,
     as_size,
     as_values,
@@ -52,7 +52,7 @@ def sparse_bincount(
         raise ValueError(f"values must have 1 axis; got shape {entries.shape}")
     if extents.ndim != 1 or not extents.size:
         raise ValueError(f"dense_shape must list at least one extent; got shape {extents.shape}")
-    dense = tuple(as_count(extent, "each extent of dense_shape") for extent in extents.tolist())
+    dense = tuple(checked_int(extent, "each extent of dense_shape") for extent in extents.tolist())
     if positions.shape == entries.shape == (0,):
         positions = positions.reshape(0, len(dense))
     if positions.shape != (len(entries), len(dense)):

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from cannops._arrays import as_array
-from cannops._dtypes import FLOATS, INTEGERS, Array, DType
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import FLOATS, INTEGERS, Array, DType
 
 
 def as_array_of(obj: Any, dtype: DType, name: str) -> Array:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._dtypes import FLOAT32, FLOATS, SCALARS, UINT64, Array, DType, as_dtype, native
-from cannops.ops.checks import allocate, as_count
-from cannops.ops.counting import (
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import FLOAT32, FLOATS, SCALARS, UINT64, Array, DType, as_dtype, native
+from cannops._base.memory import allocate
+from cannops.ops.bincount.counting import (
     as_size,
     as_values,
     as_weights,
@@ -141,7 +142,7 @@ class BincountAccumulator:
         fresh = BincountAccumulator(
             state["size"], weights_dtype=state["weights_dtype"], invalid=state["invalid"]
         )
-        fresh._entries = fresh._entries_with(as_count(state["entries"], "the pickled entry count"))
+        fresh._entries = fresh._entries_with(checked_int(state["entries"], "the pickled entry count"))
         for k, plane in state["planes"].items():
             if k not in range(len(fresh._totals)) or len(plane) != fresh._totals[k].nbytes:
                 raise ValueError(f"this accumulator's pickle is damaged: plane {k!r} has {len(plane)} bytes")
@@ -154,7 +155,3 @@ def _widest_like(weights: DType | None) -> DType:
     if weights is None or weights not in FLOATS:
         return UINT64
     return weights if weights.itemsize == 8 else FLOAT32
-
-
-# Pickles name a class by its module, and this name is the one that will stay.
-BincountAccumulator.__module__ = "cannops"

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 from cannops import _ext
-from cannops._dtypes import Array
+from cannops._base.dtypes import Array
 
 
 class Stride(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cannops._dtypes import BFLOAT16, Array
+from cannops._base.dtypes import BFLOAT16, Array
 
 
 def _is_instance(obj: object, module: str, name: str) -> bool:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cannops._arrays import as_array, is_tensor, is_writable, like
-from cannops._dtypes import native
-from cannops.ops.checks import allocate, as_count, dtype_of
-from cannops.ops.layout import TileLayout, padded_layout
-from cannops.ops.nz import as_matrices, pack, unpack
-from cannops.ops.placement import Placement
+from cannops._base.arrays import as_array, is_tensor, is_writable, like
+from cannops._base.checks import checked_int, dtype_of
+from cannops._base.dtypes import native
+from cannops._base.memory import allocate
+from cannops.ops.formats.layout import TileLayout, padded_layout
+from cannops.ops.formats.nz import as_matrices, pack, unpack
+from cannops.ops.formats.placement import Placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +114,7 @@ def _checked_region(layout: TileLayout, valid: Any) -> tuple[int, int]:
         return layout.rows, layout.cols
     if not np.iterable(valid):
         raise TypeError(f"valid must be a pair (rows, cols); got {valid!r}")
-    extents = tuple(as_count(extent, "each extent of valid") for extent in valid)
+    extents = tuple(checked_int(extent, "each extent of valid") for extent in valid)
     if len(extents) != 2 or extents[0] > layout.rows or extents[1] > layout.cols:
         raise ValueError(
             f"valid must be a pair (rows, cols) within {layout.rows} x {layout.cols}; got {extents}"

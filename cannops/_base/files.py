@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
-from cannops.tiling.arguments import TilingError, checked_int, suggestion, wrong_type
+from cannops._base.checks import checked_int
+from cannops._base.errors import TilingError, raising_tiling_errors, suggestion, wrong_type
 
 StrPath: TypeAlias = str | os.PathLike[str]
 
@@ -86,7 +87,7 @@ def load_document(text: str | bytes, kind: str, version: int, keys: Collection[s
         raise TilingError(f"not a {kind} file: the JSON is cut short or damaged ({error})") from None
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise TilingError(f'not a {kind} file: it lacks "format": "{kind}"', "format")
-    found = checked_int(document.pop("version", None), "version", 1)
+    found = raising_tiling_errors(checked_int)(document.pop("version", None), "version", 1)
     if found > version:
         message = (
             f"this {kind} file has version {found}, newer than the {version} known here; upgrade cannops"

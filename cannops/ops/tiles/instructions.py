@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import as_array, written
-from cannops.ops.placement import Piece, pieces
-from cannops.ops.tile import Geometry, Tile
+from cannops._base.arrays import as_array, written
+from cannops.ops.formats.placement import Piece, pieces
+from cannops.ops.tiles.tile import Geometry, Tile
 
 _ADD, _SUBTRACT, _MULTIPLY, _MAXIMUM, _MINIMUM = (
     int(_ext.kernels.TileOperation[name]) for name in ("ADD", "SUBTRACT", "MULTIPLY", "MAXIMUM", "MINIMUM")

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from cannops._arrays import as_array
-from cannops._dtypes import DType, as_dtype
-from cannops.ops.checks import as_count
-from cannops.ops.placement import Placement, Stride
+from cannops._base.arrays import as_array
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import DType, as_dtype
+from cannops.ops.formats.placement import Placement, Stride
 
 ORDERS = ("ND", "DN", "NZ", "ZN", "ZZ", "NN")
 FRACTAL_SIZES = (512, 1024, 32)
@@ -22,7 +22,7 @@ def _checked_format(order: Any, fractal_size: Any) -> tuple[str, int]:
         raise TypeError(f"order must be a string; got {order!r}")
     if order.upper() not in ORDERS:
         raise ValueError(f"order must be one of {', '.join(ORDERS)}; got {order!r}")
-    fractal_size = as_count(fractal_size, "fractal_size")
+    fractal_size = checked_int(fractal_size, "fractal_size")
     if fractal_size not in FRACTAL_SIZES:
         raise ValueError(f"fractal_size must be 512, 1024 or 32; got {fractal_size}")
     return order.upper(), fractal_size
@@ -61,7 +61,11 @@ class TileLayout:
     fractal_size: int
 
     def __init__(self, rows: int, cols: int, dtype: Any, order: str = "ND", fractal_size: int = 512) -> None:
-        rows, cols, dtype = as_count(rows, "rows", 1), as_count(cols, "cols", 1), as_dtype(dtype, "dtype")
+        rows, cols, dtype = (
+            checked_int(rows, "rows", 1),
+            checked_int(cols, "cols", 1),
+            as_dtype(dtype, "dtype"),
+        )
         order, fractal_size = _checked_format(order, fractal_size)
         vars(self).update(rows=rows, cols=cols, dtype=dtype, order=order, fractal_size=fractal_size)
         row_multiple, col_multiple = _multiples(order, fractal_size, dtype.itemsize)
@@ -76,6 +80,9 @@ class TileLayout:
                 )
         if rows * cols * dtype.itemsize >= 2**63:
             raise ValueError(f"a tile must be smaller than 2**63 bytes; got {rows} x {cols} of {dtype}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TileLayout, (self.rows, self.cols, self.dtype, self.order, self.fractal_size)
 
     @property
     def inner_shape(self) -> tuple[int, int]:

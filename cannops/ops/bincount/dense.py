@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
-from cannops._dtypes import BOOL, INT64, SCALARS, Array
-from cannops.ops import lazy
-from cannops.ops.checks import as_count, dtype_of
-from cannops.ops.counting import (
+from cannops._base.arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
+from cannops._base.checks import checked_int, dtype_of
+from cannops._base.dtypes import BOOL, INT64, SCALARS, Array
+from cannops.ops.bincount import lazy
+from cannops.ops.bincount.counting import (
     ANY_ORDER,
     VALUE_DTYPES,
     Histogram,
@@ -70,7 +70,7 @@ def bincount(
     if plain and type(x) is np.ndarray and (counts := _few_counts(x, minlength, size)) is not None:
         return counts
 
-    minlength, drop = as_count(minlength, "minlength"), drops_invalid(invalid)
+    minlength, drop = checked_int(minlength, "minlength"), drops_invalid(invalid)
     if size is not None:
         size = as_size(size)
         if minlength:

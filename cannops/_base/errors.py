@@ -1,0 +1,65 @@
+"""The error for a bad plan, blob or stored file, and the wording that all messages share."""
+
+import difflib
+import functools
+import reprlib
+from collections.abc import Callable, Iterable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+Options = ParamSpec("Options")
+Checked = TypeVar("Checked")
+
+
+class TilingError(ValueError):
+    """A plan, blob or planner argument that the device cannot take. `field` names the offender, or is None.
+
+    >>> try:
+    ...     cannops.tiling.EleWiseParam(block_num=-1)
+    ... except cannops.tiling.TilingError as error:
+    ...     print(error.field, "|", error)
+    block_num | block_num must be from 0 to 4294967295; got -1
+    """
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class TilingTypeError(TilingError, TypeError):
+    """A wrong type or dtype: a TypeError, as everywhere in cannops, and still a TilingError."""
+
+
+def must_be(name: str, wanted: str, got: object) -> str:
+    """The sentence that says what argument `name` should have been, and what came."""
+    return f"{name} must be {wanted}; got {reprlib.repr(got)}"
+
+
+def wrong_type(name: str, wanted: str, got: object) -> TilingTypeError:
+    """The error for a part of a plan or struct that has the wrong type."""
+    return TilingTypeError(must_be(name, wanted, got), name)
+
+
+def raising_tiling_errors(
+    check: Callable[Concatenate[Any, str, Options], Checked],
+) -> Callable[Concatenate[Any, str, Options], Checked]:
+    """Makes `check(value, name, ...)` complain with a TilingError whose field is `name`."""
+
+    @functools.wraps(check)
+    def tiling_check(value: Any, name: str, /, *args: Options.args, **keywords: Options.kwargs) -> Checked:
+        try:
+            return check(value, name, *args, **keywords)
+        except TypeError as error:
+            raise TilingTypeError(str(error), name) from None
+        except ValueError as error:
+            raise TilingError(str(error), name) from None
+
+    return tiling_check
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a mistyped `word`: the nearest known words, or else all of them."""
+    by_lower_case = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(word[:100].lower(), by_lower_case)
+    if nearest:
+        return f"did you mean {' or '.join(by_lower_case[each] for each in nearest)}?"
+    return f"choose from {', '.join(by_lower_case.values())}"

@@ -1,0 +1,36 @@
+"""Keeps pickles independent of where things are defined. A pickle names a class or function by its module."""
+
+import importlib
+import sys
+import types
+from typing import Any
+
+# Modules that pickles of release 0.1.0 name and that no longer exist, and where their contents are now.
+_MOVED = {
+    "cannops.ops.layout": "cannops",
+    "cannops.ops.nz": "cannops",
+    "cannops.ops.placement": "cannops.ops.formats.placement",
+    "cannops.ops.sparse_bincount": "cannops",
+    "cannops.ops.tile": "cannops",
+    "cannops.ops.tile_ops": "cannops",
+}
+
+
+def publish(package: str) -> None:
+    """Makes each class and function in the `__all__` of `package` pickle, and print, under that name."""
+    namespace = vars(sys.modules[package])
+    for value in map(namespace.get, namespace["__all__"]):
+        if isinstance(value, type | types.FunctionType):
+            value.__module__ = package
+
+
+class _MovedModule(types.ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # tools that scan sys.modules ask for __file__ and the like
+            raise AttributeError(name)
+        return getattr(importlib.import_module(_MOVED[self.__name__]), name)
+
+
+def forward_moved_modules() -> None:
+    """Lets pickle find the modules that have moved."""
+    sys.modules.update({name: _MovedModule(name) for name in _MOVED})

@@ -1,0 +1,1 @@
+"""Tiles, and the instructions that work on them."""
