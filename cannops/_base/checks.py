@@ -2,7 +2,7 @@
 
 import operator
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def checked_shape(value: Any, name: str) -> tuple[int, ...]:
     return shape
 
 
-def dtype_of(array: Any, name: str, allowed: tuple[DType, ...] = NUMBERS) -> DType:
+def dtype_of(array: Any, name: str, allowed: Collection[DType] = NUMBERS) -> DType:
     return as_dtype(array.dtype, f"the dtype of {name}", allowed)
 
 

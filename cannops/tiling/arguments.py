@@ -1,5 +1,6 @@
 """The base layer's checks, raising the TilingError that names the offending field of a plan or struct."""
 
+from collections.abc import Collection
 from typing import Any
 
 from cannops._base import checks
@@ -31,5 +32,5 @@ def checked_int(value: Any, name: str, low: int = 0, high: int = INT64_MAX) -> i
 
 
 @raising_tiling_errors
-def checked_dtype(spec: Any, name: str, allowed: tuple[DType, ...] = SCALARS) -> DType:
+def checked_dtype(spec: Any, name: str, allowed: Collection[DType] = SCALARS) -> DType:
     return as_dtype(spec, name, allowed)

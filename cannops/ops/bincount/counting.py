@@ -1,5 +1,6 @@
 """What the dense, sparse and accumulating bincounts share: their options, dtypes and errors."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ ANY_ORDER, IN_ORDER, EXACT, BINARY = (
 )
 
 
-def as_values(values: Any, name: str, allowed: tuple[DType, ...] = VALUE_DTYPES) -> Array:
+def as_values(values: Any, name: str, allowed: Collection[DType] = VALUE_DTYPES) -> Array:
     array = as_array(values, name)
     if not array.size and not hasattr(values, "dtype"):  # NumPy makes floats of an empty list
         array = array.astype(INT64)
