@@ -22,6 +22,7 @@ MAGICS = {
 DTYPE_ALIASES = {"float": "float32", "half": "float16", "bf16": "bfloat16", "double": "float64"}
 KEY_IN_NAME = re.compile(r".*_([0-9]{1,20})(?:_mix_ai[cv])?")
 CHIP_FOLDER = re.compile(r"ascend(310b|310p|350|910|910b|910_93|950)")
+FOLDER_SUFFIX = "_apt"  # the vendor installs many kernels of the 950 in a folder <op>_apt
 
 MAX_MANIFEST_BYTES = 16 << 20
 MAX_BINARY_BYTES = 1 << 30
@@ -44,7 +45,7 @@ class Manifest:
 
     def implements(self, op: str) -> bool:
         """Whether the folder or the kernel's name says so. No field of a manifest names its operator."""
-        names = (self.path.parent.name, self.name.partition("_")[0])
+        names = (self.path.parent.name.removesuffix(FOLDER_SUFFIX), self.name.partition("_")[0])
         return op.replace("_", "") in (name.replace("_", "").lower() for name in names)
 
     @property

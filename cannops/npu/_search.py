@@ -1,17 +1,19 @@
 """Finds the installed build for a plan."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from cannops.npu import _acl
 from cannops.npu._errors import NpuUnavailable
-from cannops.npu._manifest import Manifest, read_manifest
+from cannops.npu._manifest import FOLDER_SUFFIX, Manifest, read_manifest
 from cannops.npu._operators import check_build, check_folder
 from cannops.tiling import LaunchPlan, Soc
 
 KERNELS = "op_impl/ai_core/tbe/kernel"
 REASONS_SHOWN = 20
+LOAD_PRIORITY = re.compile(r"^[ \t]*load_priority[ \t]*=(.*)$", re.MULTILINE)
 
 SETTINGS = ("CANNOPS_KERNEL_PATH", "ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", "ASCEND_HOME_PATH")
 
@@ -20,20 +22,39 @@ def path_list(variable: str) -> list[Path]:
     return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
-def kernel_folders(op: str, chip: Soc) -> Iterator[Path]:
-    """The folders that may hold manifests of `op`, the preferred one first."""
+def vendor_packages(opp: Path) -> list[Path]:
+    """Returns the packages that `load_priority` names, in its order, or all of them if nothing sets it."""
+    vendors = opp / "vendors"
+    config = vendors / "config.ini"
+    text = config.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(config) else ""
+    if setting := LOAD_PRIORITY.search(text):
+        return [vendors / name.strip() for name in setting[1].split(",") if name.strip()]
+    return sorted(vendors.glob("*/"))
+
+
+def operator_parents(op: str, chip: Soc) -> Iterator[Path]:
+    """Yields the folders that hold a folder for each operator, the preferred one first."""
     family = str(chip.family).lower()
-    for root in path_list("CANNOPS_KERNEL_PATH"):
-        yield from (root, root / op, root / family / op, root / KERNELS / family / op)
     for package in path_list("ASCEND_CUSTOM_OPP_PATH"):
-        yield package / KERNELS / family / op
+        yield package / KERNELS / family
     homes = path_list("ASCEND_HOME_PATH") or map(Path, _acl.DEFAULT_HOMES)
     for opp in path_list("ASCEND_OPP_PATH") or [home / "opp" for home in homes]:
-        for package in sorted(opp.glob("vendors/*/")):
-            yield package / KERNELS / family / op
+        for package in vendor_packages(opp):
+            yield package / KERNELS / family
         if op != "gcd":  # a built-in Gcd is never the experimental one
             for group in "ops_math", "ops_legacy":
-                yield opp / "built-in" / KERNELS / family / group / op
+                yield opp / "built-in" / KERNELS / family / group
+
+
+def kernel_folders(op: str, chip: Soc) -> Iterator[Path]:
+    """Yields the folders that may hold manifests of `op`, the preferred one first."""
+    family, names = str(chip.family).lower(), (op, op + FOLDER_SUFFIX)
+    for root in path_list("CANNOPS_KERNEL_PATH"):
+        yield root
+        yield from (
+            parent / name for parent in (root, root / family, root / KERNELS / family) for name in names
+        )
+    yield from (parent / name for parent in operator_parents(op, chip) for name in names)
 
 
 def find_manifest(plan: LaunchPlan, chip: Soc) -> Manifest:

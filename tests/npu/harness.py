@@ -73,6 +73,11 @@ class StandIn:
         return self.c.standin_take_violations().decode()
 
     @property
+    def logged_errors(self) -> int:
+        """The calls for which the real runtime would write an error to the user's log."""
+        return self.c.standin_logged_errors()
+
+    @property
     def held(self) -> int:
         """Initialisations, open devices, streams, allocations, binaries and events."""
         return self.c.standin_held()
@@ -141,7 +146,7 @@ def install_kernels(root: Path) -> Path:
     for signature in GCD_SIGNATURES:
         write_gcd(root / "ascend910b" / "gcd", signature)
     for values in "int32", "int64":
-        write_bincount(root / "ascend950" / "sparse_bincount", values)
+        write_bincount(root / "ascend950" / "sparse_bincount_apt", values)
     add = write_binary(root / "add" / "AddCustom.o", "atvc_operator", "float32", keys=1)
     write_manifest(add, ["float32"] * 3, 28, 1)
     write_manifest(write_binary(root / "affine" / "Affine.o", "affine"), ["float32"] * 2, 24, 0)

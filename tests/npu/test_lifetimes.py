@@ -84,7 +84,7 @@ def test_nothing_is_released_under_a_kernel_that_has_not_ended(standin, device, 
 def count_on_950(kernels, _):
     with npu.Device() as device:
         plan = plan_sparse_bincount(3, (9,), 2, deterministic=True, precise=True, soc=device.soc)
-        kernel = device.load(kernels / "ascend950/sparse_bincount/SparseBincount_int32.json")
+        kernel = device.load(kernels / "ascend950/sparse_bincount_apt/SparseBincount_int32.json")
         inputs = np.zeros((3, 1), np.int64), np.int32([1, 0, 1]), np.int64([9]), np.int32([2])
         assert kernel.run(plan, *inputs).tolist() == [1, 2]
 

@@ -134,7 +134,7 @@ def test_built_in_folders_serve_bincount_but_not_gcd(standin, tmp_path, monkeypa
     monkeypatch.delenv("CANNOPS_KERNEL_PATH")
     monkeypatch.setenv("ASCEND_OPP_PATH", str(tmp_path))
     write_gcd(tmp_path / f"built-in/{KERNELS}/ascend910b/ops_math/gcd")
-    write_bincount(tmp_path / f"built-in/{KERNELS}/ascend950/ops_math/sparse_bincount")
+    write_bincount(tmp_path / f"built-in/{KERNELS}/ascend950/ops_math/sparse_bincount_apt")
     with pytest.raises(npu.NpuUnavailable, match="no gcd kernel for"):
         cannops.gcd(X, X, device="npu")
     standin.boot(A5)
