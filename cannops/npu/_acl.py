@@ -1,6 +1,8 @@
 """The Ascend runtime's C interface: finding the library, its signatures, and its statuses as exceptions."""
 
 import ctypes
+import itertools
+import operator
 import os
 import threading
 import weakref
@@ -23,11 +25,13 @@ VECTOR_CORE_LIMIT = 1
 VECTOR_CORE_COUNT = 201
 EVENT_WITH_TIME = 0x8
 
+SUCCESS = 0
 ALREADY_INITIALISED = 100002
 BAD_PARAMETER = 107000
 NO_CONTEXT = 107002
 OUT_OF_MEMORY = 207001
 WAIT_TIMED_OUT = 507046
+ACQUIRED = {SUCCESS, ALREADY_INITIALISED}  # a repeated aclInit is counted like the first
 
 MEANINGS = {
     100000: "bad parameter",
@@ -114,19 +118,16 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-class Runtime:
-    """A loaded library, initialised until the process ends, since finalising it takes seconds."""
+class Library:
+    """The runtime's functions, with their statuses as exceptions."""
 
     def __init__(self, library: ctypes.CDLL) -> None:
         self._pid = os.getpid()
-        self._functions: dict[str, Any] = {}
+        self.functions: dict[str, Any] = {}
         for name, (result, *parameters) in SIGNATURES.items():
             if not hasattr(library, name):
                 raise NpuUnavailable(f"it has no {name}; CANN 8.5 or later is needed")
-            self._functions[name] = ctypes.CFUNCTYPE(result, *parameters)((name, library))
-        self.call("aclInit", None, accept=(ALREADY_INITIALISED,))
-        # Finalisers run at exit in reverse order, so this one follows those of the devices.
-        self.finalize = weakref.finalize(self, self._finalize)
+            self.functions[name] = ctypes.CFUNCTYPE(result, *parameters)((name, library))
 
     @property
     def inherited(self) -> bool:
@@ -140,33 +141,91 @@ class Runtime:
                 "start workers with multiprocessing's 'spawn' method"
             )
 
-    def call(self, name: str, *arguments: Any, accept: Container[int] = ()) -> None:
-        """Call a function, and raise NpuError for any status but success and those in `accept`."""
-        status = self._functions[name](*arguments)
-        if status == 0:
+    def check(self, name: str, status: int, accept: Container[int] = ()) -> None:
+        """Raises NpuError for any status of function `name` but success and those in `accept`."""
+        if status == SUCCESS or status in accept:
             return
-        # Reading clears the message, which would otherwise turn up in the thread's next error.
+        # Asking for the message queries the device, which logs errors of its own if there is no context.
         detail = self.text("aclGetRecentErrMsg")
-        if status not in accept:
-            message = f"{name} failed with status {status} ({MEANINGS.get(status, 'unknown to cannops')})"
-            raise NpuError(f"{message}: {detail}" if detail else message, status)
+        message = f"{name} failed with status {status} ({MEANINGS.get(status, 'unknown to cannops')})"
+        raise NpuError(f"{message}: {detail}" if detail else message, status)
+
+    def call(self, name: str, *arguments: Any, accept: Container[int] = ()) -> None:
+        """Calls a function and checks its status."""
+        self.check(name, self.functions[name](*arguments), accept)
 
     def fetch(self, name: str, *arguments: Any, accept: Container[int] = ()) -> Any:
-        """Call a function that fills one parameter, given as `...`, and return what it put there."""
+        """Calls a function that fills one parameter, given as `...`, and returns what it put there."""
         position = arguments.index(...)
         result = SIGNATURES[name][1 + position]._type_()
         self.call(name, *arguments[:position], result, *arguments[position + 1 :], accept=accept)
         return result.value
 
     def text(self, name: str) -> str:
-        """The result of a function that returns a string or NULL."""
-        return bytes(self._functions[name]() or b"").decode(errors="replace").strip()
+        """Returns the result of a function that gives a string or NULL."""
+        return bytes(self.functions[name]() or b"").decode(errors="replace").strip()
 
-    def _finalize(self) -> None:
-        # Not aclFinalize, which would stop torch_npu too. If that has stopped the runtime, this call fails.
-        if not self.inherited:
-            with suppress(NpuError):
-                self.call("aclFinalizeReference", None)
+
+class Claim:
+    """Something that one call takes from the runtime, and that `destructor(argument)` gives back exactly once.
+
+    Python raises KeyboardInterrupt only between bytecodes. Each call here is made by an iterator written
+    in C, which records it in the same step, so no interrupt can separate a call from its record.
+    """
+
+    def __init__(self, library: Library, destructor: str, argument: Any) -> None:
+        self._library, self._destructor = library, destructor
+        self._statuses: list[int] = []  # of the attempts to acquire
+        self._unreleased = iter([argument])
+        self._arguments: tuple[Any, ...] = ()
+
+    @property
+    def held(self) -> bool:
+        """Whether it has been acquired and not yet released."""
+        return not ACQUIRED.isdisjoint(self._statuses) and operator.length_hint(self._unreleased) > 0
+
+    def acquire(self, function: str, *arguments: Any) -> None:
+        """Calls `function`. Its arguments are kept alive, since the runtime goes on reading a binary's bytes."""
+        self._arguments = arguments
+        self._statuses.extend(itertools.starmap(self._library.functions[function], [arguments]))
+        self._library.check(function, self._statuses[-1], ACQUIRED)
+
+    def release(self) -> None:
+        """Calls the destructor if the claim is held. What the runtime will not take back is not offered twice."""
+        if self.held:
+            status = next(map(self._library.functions[self._destructor], self._unreleased))
+            self._library.check(self._destructor, status)
+
+
+class Runtime(Library):
+    """A library that stays initialised until the process ends, since finalising it takes seconds."""
+
+    def __init__(self, library: ctypes.CDLL) -> None:
+        super().__init__(library)
+        self.contexts_opened_here: set[int | None] = set()  # as opposed to found open, as torch_npu's are
+        # Not aclFinalize, which would stop torch_npu too.
+        functions = Library(library)  # a finaliser must not refer to the object that it follows
+        initialisation = Claim(functions, "aclFinalizeReference", None)
+        # Finalisers run at exit in reverse order, so this one follows those of the devices.
+        self.finalize = weakref.finalize(self, finalize_quietly, functions, initialisation)
+        initialisation.acquire("aclInit", None)
+
+    def current_context(self) -> int | None:
+        """Returns the calling thread's context, or None."""
+        context: int | None = self.fetch("aclrtGetCurrentContext", ..., accept=(NO_CONTEXT,))
+        return context
+
+    def restore_context(self, context: int | None) -> None:
+        """Gives the thread back a context that it had, unless another thread has reset that device since."""
+        if context is not None:
+            self.call("aclrtSetCurrentContext", context, accept=(NO_CONTEXT, BAD_PARAMETER))
+
+
+def finalize_quietly(library: Library, initialisation: Claim) -> None:
+    """Ends our use of the runtime. The call fails if torch_npu has already stopped it."""
+    if not library.inherited:
+        with suppress(NpuError):
+            initialisation.release()
 
 
 def library_candidates() -> Iterator[str]:

@@ -35,9 +35,8 @@ class Buffer:
         with context.bound():
             size = round_up(max(self._nbytes, 1), GRANULE)
             self._memory = context.create(
-                "aclrtMalloc", ..., size, _acl.HUGE_PAGES_FIRST, destructor="aclrtFree"
+                self, "aclrtMalloc", ..., size, _acl.HUGE_PAGES_FIRST, destructor="aclrtFree"
             )
-            self._drop = context.tie(self._memory, self)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,11 +75,11 @@ class Buffer:
 
         >>> device.empty(1024, "uint8").close()
         """
-        self._device._context.drop_now(self._drop)
+        self._device._context.drop(self._memory)
 
     def _address(self) -> int:
-        """The device address, which is good until the caller's turn on the device ends."""
-        if not self._drop.alive:
+        """Returns the device address, which is good until the caller's turn on the device ends."""
+        if self._memory.dropped:
             raise ValueError(f"{self!r} has been closed")
         return self._memory.handle
 

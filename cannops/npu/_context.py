@@ -1,43 +1,41 @@
 """One open device and all that it owns, with the rules for when each thing may be used and released.
 
 The runtime's context is per thread, and neither freeing nor copying waits for kernels. So every call is
-made inside `Context.bound()`, and whatever a kernel may touch is released only while the stream is idle.
+made inside `Context.bound()`, and whatever a kernel may touch is released only while no kernel runs.
+
+Ctrl-C can strike between any two steps. A resource is therefore listed before it is acquired and struck off
+after it is released, and every release may safely be repeated.
 """
 
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from cannops.npu import _acl
 from cannops.npu._errors import NpuError
 
 
-@dataclass(eq=False)
-class Resource:
-    """A handle from the runtime, and the name of the function that takes it back."""
+class Resource(weakref.ref[object]):
+    """A handle from the runtime. It is a weak reference to its owner, and is dropped when the owner dies."""
 
-    handle: int
-    destructor: str
-    source: bytes = b""  # host memory that the runtime reads for as long as the handle lives
+    cell: _acl.Handle  # the runtime writes the handle here
+    claim: _acl.Claim
+    dropped = False
 
+    @property
+    def handle(self) -> int:
+        return self.cell.value or 0
 
-@contextmanager
-def thread_context_kept(acl: _acl.Runtime) -> Iterator[None]:
-    """Give the thread its context back afterwards: it may be torch_npu's."""
-    earlier = acl.fetch("aclrtGetCurrentContext", ..., accept=(_acl.NO_CONTEXT,))
-    try:
-        yield
-    finally:
-        if earlier is not None:  # it is refused if its device has been reset meanwhile
-            acl.call("aclrtSetCurrentContext", earlier, accept=(_acl.NO_CONTEXT, _acl.BAD_PARAMETER))
+    def acquire(self, function: str, *arguments: Any) -> None:
+        """Calls a function that makes the handle, in the parameter given as `...`."""
+        self.claim.acquire(function, *(self.cell if each is ... else each for each in arguments))
 
 
 class Context:
-    """A device's context and one stream on it. Threads take turns."""
+    """A device's context and a stream on it. Threads take turns."""
 
     def __init__(self, acl: _acl.Runtime, index: int, timeout_ms: int) -> None:
         self.acl = acl
@@ -46,20 +44,27 @@ class Context:
         self.fault: NpuError | None = None
         self._timeout_ms = timeout_ms
         self._lock = threading.RLock()
-        self._busy = False
-        self._owned: dict[Resource, None] = {}  # an ordered set
+        self._device = _acl.Claim(acl, "aclrtResetDevice", index)
+        self._handle: int | None = None
+        self._owned: dict[int, Resource] = {}  # by id, in the order of their making
         self._dropped: deque[Resource] = deque()
-        self._stream: int | None = None
-        with ExitStack() as undo:
-            with thread_context_kept(acl):
-                acl.call("aclrtSetDevice", index)
-                undo.callback(acl.call, "aclrtResetDevice", index)
-                self._handle: int = acl.fetch("aclrtGetCurrentContext", ...)
-            self._teardown = undo.pop_all()
+        self._busy_streams: set[int] = set()
+        self._stream = self.reserve(self, "aclrtDestroyStream")
+
+    def open(self) -> None:
+        """Opens the device. Whatever stops this, `close` undoes the part that was done."""
+        earlier = self.acl.current_context()
+        try:
+            self._device.acquire("aclrtSetDevice", self.index)
+            self._handle = self.acl.fetch("aclrtGetCurrentContext", ...)
+            if self._handle != earlier:
+                self.acl.contexts_opened_here.add(self._handle)
+        finally:
+            self.acl.restore_context(earlier)
 
     @contextmanager
     def bound(self) -> Iterator[None]:
-        """Take the device's turn, with its context current in this thread."""
+        """Takes the device's turn, with its context current. The thread then gets its own context back."""
         self.acl.refuse_if_inherited()  # before the lock, which may have been held at the fork
         with self._lock:
             if self.closed:
@@ -67,85 +72,110 @@ class Context:
             if self.fault is not None:
                 message = f"NPU {self.index} must be closed and opened again after this: {self.fault}"
                 raise NpuError(message, self.fault.code)
-            with thread_context_kept(self.acl):
+            earlier = self.acl.current_context()
+            if earlier == self._handle:
+                yield
+                return
+            try:
                 self.acl.call("aclrtSetCurrentContext", self._handle)
                 yield
+            finally:
+                self.acl.restore_context(earlier)
 
-    def create(self, function: str, *arguments: Any, destructor: str, source: bytes = b"") -> Resource:
-        """Call a function that makes a handle, and own the handle until it is dropped."""
-        self.collect()
-        resource = Resource(self.acl.fetch(function, *arguments), destructor, source)
-        self._owned[resource] = None
+    def reserve(self, owner: object, destructor: str) -> Resource:
+        """Returns a resource that is yet to be acquired, and that `destructor` will release."""
+        # The garbage collector may call back from anywhere, so the callback takes no lock and runs no Python.
+        resource = Resource(owner, self._dropped.append)
+        resource.cell = _acl.Handle()
+        resource.claim = _acl.Claim(self.acl, destructor, resource.cell)
+        self._owned[id(resource)] = resource
         return resource
 
-    def tie(self, resource: Resource, owner: object) -> "weakref.finalize[..., object]":
-        """Drop `resource` when `owner` is collected, or when the result is called."""
-        return weakref.finalize(owner, self.drop, resource)
+    def create(self, owner: object, function: str, *arguments: Any, destructor: str) -> Resource:
+        """Makes a handle that lives until it is dropped or `owner` is collected."""
+        self._release_dropped_now()
+        resource = self.reserve(owner, destructor)
+        resource.acquire(function, *arguments)
+        return resource
 
     def drop(self, resource: Resource) -> None:
-        """Give a resource up. This takes no lock, since the garbage collector calls it from anywhere."""
-        self._dropped.append(resource)
-
-    def drop_now(self, drop: Callable[[], object]) -> None:
-        """Call the result of `tie` between other threads' turns, and release at once if no kernel runs."""
+        """Gives a resource up between other threads' turns. It is released at once unless a kernel runs."""
         if self.acl.inherited:
-            drop()
+            resource.dropped = True
             return
         with self._lock:
-            drop()
-            if not (self.closed or self.fault or self._busy):
+            if not resource.dropped:
+                self._dropped.append(resource)
+                resource.dropped = True
+            if not (self.closed or self.fault or self._busy_streams):
                 with self.bound():
-                    self.collect()
-
-    def collect(self) -> None:
-        """Release what has been dropped, first waiting for the kernels that may be using it."""
-        if self._dropped:
-            self.wait()
+                    self._release_dropped_now()
 
     def stream(self) -> int:
-        """The stream, for a call that puts work on it."""
-        if self._stream is None:
-            self._stream = self.create("aclrtCreateStream", ..., destructor="aclrtDestroyStream").handle
-        self._busy = True
-        return self._stream
+        """Returns the device's own stream, for a call that puts work on it."""
+        if not self._stream.handle:
+            self._stream.acquire("aclrtCreateStream", ...)
+        self._busy_streams.add(self._stream.handle)
+        return self._stream.handle
 
     def wait(self) -> None:
-        """Wait until the stream is idle. This is where a kernel's fault shows."""
-        if self._busy:
-            try:
-                self.acl.call("aclrtSynchronizeStreamWithTimeout", self._stream, self._timeout_ms)
-            except NpuError as error:
-                if error.code != _acl.WAIT_TIMED_OUT:
-                    # Any buffer may now hold half a result, and other threads must hear of it too.
-                    self.fault, self._busy = NpuError(str(error), error.code), False
-                raise
-            self._busy = False
+        """Waits for every launch, and releases what has been dropped. This is where a kernel's fault shows."""
+        for stream in list(self._busy_streams):
+            self._synchronize(stream)
         while self._dropped:
-            self._release(self._dropped.popleft())
+            self._dropped[0].claim.release()
+            self._owned.pop(id(self._dropped[0]), None)
+            self._dropped.popleft()
 
-    def _release(self, resource: Resource) -> None:
-        del self._owned[resource]
-        self.acl.call(resource.destructor, resource.handle)
+    def _synchronize(self, stream: int) -> None:
+        try:
+            self.acl.call("aclrtSynchronizeStreamWithTimeout", stream, self._timeout_ms)
+        except NpuError as error:
+            if error.code != _acl.WAIT_TIMED_OUT:
+                # Any buffer may now hold half a result, and other threads must hear of it too.
+                self.fault = NpuError(str(error), error.code)
+                self._busy_streams.discard(stream)
+            raise
+        self._busy_streams.discard(stream)
+
+    def _release_dropped_now(self) -> None:
+        """Releases what has been dropped, first waiting for the kernels that may be using it."""
+        if not self._busy_streams or any(resource.claim.held for resource in list(self._dropped)):
+            self.wait()
 
     def close(self) -> None:
-        """Release everything, going on past failures. While a kernel still runs, raise and stay open."""
+        """Releases everything, going on past failures. While a kernel still runs, it raises and stays open."""
         if self.acl.inherited:
             return
         with self._lock:
-            if self.closed:
+            if not self._device.held:
                 return
-            with thread_context_kept(self.acl):
-                self.acl.call("aclrtSetCurrentContext", self._handle)
+            earlier = self.acl.current_context()
+            try:
+                if self._handle not in (None, earlier):
+                    self.acl.call("aclrtSetCurrentContext", self._handle)
                 try:
                     self.wait()
                 finally:
-                    if not self._busy:
-                        self.closed = True
-                        for resource in self._owned:
-                            self._teardown.callback(self._release, resource)
-                        self._teardown.close()  # last in, first out: the device is reset at the end
+                    if not self._busy_streams:
+                        self._release_all()
+            finally:
+                # Our reset may have ended the context, and the runtime logs an error if it is set again.
+                if earlier != self._handle or earlier not in self.acl.contexts_opened_here:
+                    self.acl.restore_context(earlier)
+
+    def _release_all(self) -> None:
+        self.closed = True
+        failures = []
+        for claim in [*(resource.claim for resource in reversed(self._owned.values())), self._device]:
+            try:
+                claim.release()
+            except NpuError as error:
+                failures.append(error)
+        if failures:
+            raise failures[0]
 
     def close_quietly(self) -> None:
-        """For the garbage collector and for exit, by when torch_npu may have stopped the runtime."""
+        """Closes for the garbage collector and for exit, by when torch_npu may have stopped the runtime."""
         with suppress(NpuError):
             self.close()

@@ -58,6 +58,7 @@ class Device:
                 self._context = Context(acl, index, timeout_ms)
                 # Buffers and kernels keep the Device alive, so this cannot run under them.
                 undo.callback(weakref.finalize(self, self._context.close_quietly))
+                self._context.open()
                 self._soc = identify(self._context)
                 undo.pop_all()
         except NpuUnavailable:
@@ -161,9 +162,8 @@ class Device:
         with context.bound(), ExitStack() as cleanup:
             events = []
             for _ in "start", "end":
-                event = context.create(
-                    "aclrtCreateEventExWithFlag", ..., _acl.EVENT_WITH_TIME, destructor="aclrtDestroyEvent"
-                )
+                arguments = ("aclrtCreateEventExWithFlag", ..., _acl.EVENT_WITH_TIME)
+                event = context.create(cleanup, *arguments, destructor="aclrtDestroyEvent")
                 cleanup.callback(context.drop, event)
                 events.append(event.handle)
             acl.call("aclrtRecordEvent", events[0], context.stream())

@@ -52,9 +52,8 @@ class Kernel:
             options = _acl.options({_acl.LOAD_MAGIC: build.magic})
             arguments = (build.code, len(build.code), options, ...)
             self._binary = context.create(
-                "aclrtBinaryLoadFromData", *arguments, destructor="aclrtBinaryUnLoad", source=build.code
+                self, "aclrtBinaryLoadFromData", *arguments, destructor="aclrtBinaryUnLoad"
             )
-            self._drop = context.tie(self._binary, self)
 
     def run(self, plan: LaunchPlan, *inputs: Any) -> Any:
         """Launches `plan`, waits, and returns its output, or a tuple of its outputs.
@@ -150,7 +149,7 @@ class Kernel:
 
         >>> device.load("add/AddCustom.json").close()
         """
-        self._device._context.drop_now(self._drop)
+        self._device._context.drop(self._binary)
 
     def _check_plan(self, plan: LaunchPlan) -> None:
         if not isinstance(plan, LaunchPlan):
@@ -204,7 +203,7 @@ class Kernel:
         return lambda parameters, workspace: pack(parameters, workspace, tiling)
 
     def _function(self, key: int) -> int:
-        if not self._drop.alive:
+        if self._binary.dropped:
             raise ValueError(f"{self!r} has been closed")
         if key not in self._functions:
             acl, build, binary = self._device._context.acl, self._build, self._binary.handle

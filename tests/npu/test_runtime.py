@@ -181,3 +181,27 @@ def test_the_standin_catches_misuse(standin, device, kernels):
     standin.c.aclrtMemcpy(host, size(64), address, size(32), 2)
     standin.c.aclrtFree(address)
     assert standin.take_violations().count("a kernel still uses this") == 2
+
+
+@pytest.mark.parametrize("beside_torch", [False, True])
+@pytest.mark.parametrize("indices", [[0], [1], [0, 0], [0, 1], [1, 0, 1]], ids=str)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_opening_and_closing_writes_no_error_to_the_log(standin, beside_torch, indices, order):
+    if beside_torch:
+        standin.c.aclInit(None)
+        standin.c.aclrtSetDevice(0)
+    for _ in range(2):
+        for device in order([npu.Device(index) for index in indices]):
+            device.to_device([1]).to_host()
+            device.close()
+    assert standin.logged_errors == 0
+    if beside_torch:
+        assert (standin.c.aclrtResetDevice(0), standin.c.aclFinalizeReference(None)) == (0, 0)
+
+
+def test_the_standin_logs_what_the_runtime_would(standin):
+    with npu.Device():
+        context = ctypes.c_void_p(standin.current_context())
+    standin.c.aclGetRecentErrMsg()
+    standin.c.aclrtSetCurrentContext(context)
+    assert standin.logged_errors == 2

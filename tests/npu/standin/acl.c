@@ -8,7 +8,7 @@
 int aclInit(const char *config) {
     ENTER();
     if (config) return leave(violation(ACL_BAD_PARAMETER, "a config file"));
-    return leave(machine.init_count++ ? refuse(ALREADY_INITIALISED, "repeated initialisation") : 0);
+    return leave(machine.init_count++ ? ALREADY_INITIALISED : 0);
 }
 
 int aclFinalizeReference(uint64_t *remaining) {
@@ -73,7 +73,7 @@ int aclrtResetDevice(int32_t device) {
 
 int aclrtGetCurrentContext(Handle *context) {
     ENTER();
-    if (current_device() < 0) return leave(refuse(NO_CONTEXT, "the thread has no context"));
+    if (current_device() < 0) return leave(NO_CONTEXT);
     *context = current_context;
     return leave(0);
 }

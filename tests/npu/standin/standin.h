@@ -56,7 +56,7 @@ typedef struct {
 
 typedef struct {
     char soc[32];
-    uint32_t vector_cores, core_limit, init_count, opened[DEVICE_COUNT];
+    uint32_t vector_cores, core_limit, init_count, logged_errors, opened[DEVICE_COUNT];
     Handle contexts[DEVICE_COUNT];
     uint64_t launches;
     bool hung;
@@ -71,7 +71,7 @@ extern _Thread_local Handle current_context;
 int enter(const char *function, bool needs_context);
 int leave(int status);
 
-int refuse(int status, const char *message);     /* an error that a careful caller can meet */
+int refuse(int status, const char *message);        /* an error that a careful caller can meet; it is logged */
 int violation(int status, const char *format, ...); /* one that it cannot */
 
 Handle create(Kind kind, int device);

@@ -27,6 +27,7 @@ static _Thread_local char message[256];
 
 int refuse(int status, const char *text) {
     snprintf(message, sizeof message, "%s", text);
+    machine.logged_errors++;
     return status;
 }
 
@@ -60,6 +61,7 @@ int leave(int status) {
 
 const char *aclGetRecentErrMsg(void) {
     static _Thread_local char copy[sizeof message];
+    if (current_device() < 0) machine.logged_errors++; /* the real one queries the thread's device */
     strcpy(copy, message);
     message[0] = 0;
     return copy[0] ? copy : NULL;
@@ -151,6 +153,7 @@ void standin_fail(const char *function, int skip, int status) {
 
 void standin_hang(int hung) { machine.hung = hung; }
 void standin_limit_cores(uint32_t cores) { machine.core_limit = cores; }
+int standin_logged_errors(void) { return machine.logged_errors; }
 const char *standin_calls(void) { return calls; }
 
 const char *standin_take_violations(void) {
