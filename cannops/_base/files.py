@@ -1,14 +1,13 @@
-"""Small versioned JSON files, read with limits, and files that appear whole or not at all."""
+"""Small versioned JSON files, read with limits."""
 
 import contextlib
 import json
 import os
 import re
 import reprlib
-import uuid
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 from cannops._base.checks import checked_int
 from cannops._base.errors import TilingError, raising_tiling_errors, suggestion, wrong_type
@@ -40,29 +39,6 @@ def naming_file(path: StrPath) -> Iterator[None]:
         raise type(error)(f"{path}: {error}", error.field) from None
     except (TypeError, ValueError) as error:
         raise TilingError(f"{path}: {error}") from None
-
-
-@contextlib.contextmanager
-def atomic_writer(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it has been written to the end."""
-    if os.path.exists(path) and not os.path.isfile(path):  # a pipe or device must not be replaced
-        with open(path, "wb") as file:
-            yield file
-        return
-    target = Path(path).resolve()
-    draft = target.with_name(f".cannops-{uuid.uuid4().hex}")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        if error.filename == str(draft):
-            error.filename = os.fspath(path)
-        raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def dump_document(kind: str, version: int, body: dict[str, Any]) -> str:

@@ -1,17 +1,24 @@
 """The `cannops` command."""
 
+import contextlib
+import io
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import traceback
+from collections.abc import Iterator, Sequence
+from typing import TextIO
 
 import cannops
+from cannops._base.writing import descriptor_of
 from cannops.cli import case, compare, decode, info, plan, run
-from cannops.cli.options import Parser
+from cannops.cli.options import STDOUT, Parser
 from cannops.npu import NpuError
 
 __all__ = ["main"]
 
 ERROR = 2  # 1 is a verdict: the outputs differ, or a blob fails a check
+KILLED_BY = 128  # plus a signal's number, as a shell reports it
 
 
 def build_parser() -> Parser:
@@ -33,18 +40,53 @@ def main(argv: Sequence[str] | None = None) -> int:
     0
     """
     try:
-        args = build_parser().parse_args(argv)
-        status: int = args.execute(args)
-        sys.stdout.flush()
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough; keep the final flush quiet
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+        with _standard_streams():
+            args = build_parser().parse_args(argv)
+            status: int = args.execute(args)
     except KeyboardInterrupt:
-        return 130
-    except (ValueError, TypeError, OverflowError, OSError, MemoryError, NpuError) as error:
-        print("cannops: error:", _one_line(error), file=sys.stderr)
-        return ERROR
+        return KILLED_BY + signal.SIGINT
+    except (ValueError, TypeError, OverflowError, OSError, MemoryError, ImportError, NpuError) as error:
+        if isinstance(error, BrokenPipeError) and descriptor_of(error.filename or "/dev/stdout") == STDOUT:
+            return KILLED_BY + signal.SIGPIPE  # the reader, such as `head`, has seen enough
+        return _fail(f"cannops: error: {_one_line(error)}\n")
+    except Exception:  # a bug; left to Python it would exit with 1, which is a verdict
+        return _fail(traceback.format_exc())
     return status
+
+
+@contextlib.contextmanager
+def _standard_streams() -> Iterator[None]:
+    """Makes a standard output that is closed or full an error, and lets the other two streams be closed."""
+    stdin, stdout, stderr = sys.stdin, sys.stdout, sys.stderr
+    if stdout is None:
+        raise ValueError("standard output is closed")
+    if isinstance(stdout, io.TextIOWrapper) and stdout.errors == "strict":
+        stdout.reconfigure(errors="backslashreplace")  # a file's name need not be in the terminal's encoding
+    sys.stdin, sys.stderr = stdin or io.TextIOWrapper(io.BytesIO()), stderr or io.StringIO()
+    try:
+        yield
+    finally:
+        sys.stdin, sys.stdout, sys.stderr = stdin, stdout, stderr
+        try:
+            stdout.flush()
+        except OSError as error:
+            _abandon(stdout)
+            raise OSError(error.errno, error.strerror, "/dev/stdout") from None
+
+
+def _fail(message: str) -> int:
+    if sys.stderr is not None:
+        try:
+            print(message, end="", file=sys.stderr, flush=True)
+        except OSError:
+            _abandon(sys.stderr)
+    return ERROR
+
+
+def _abandon(stream: TextIO) -> None:
+    """Drops what a broken stream still holds. Python would try it again at exit, and change the status."""
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _one_line(error: Exception) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from cannops.cli import options
 from cannops.testing.cases import COMPUTES, TILE_OPS, Case
+from cannops.testing.datafiles import stored_dtype
 from cannops.tiling import LaunchPlan
 from cannops.tiling.arguments import checked_int
 
@@ -19,7 +20,7 @@ def register(commands: options.Commands) -> None:
     add("--force", action="store_true", help="overwrite a case that is there")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes")
     add("--shape", type=options.integers, help="for a tile operation or sigmoid")
-    add("--dtype", help="for a tile operation or sigmoid")
+    add("--dtype", help="for a tile operation or sigmoid; float and int are 32 bits wide, as in C")
     options.add_tile_options(parser)
 
 
@@ -43,7 +44,8 @@ def _describe(args: argparse.Namespace) -> Case:
     options.refuse_options(args, "compute", args.plan)
     if args.shape is None or args.dtype is None:
         raise ValueError(f"a {args.plan} case needs --shape and --dtype")
+    dtype = stored_dtype(args.dtype, "--dtype")
     if args.plan == "sigmoid":
         options.refuse_options(args, "order fractal_size valid", args.plan)
-        return Case.of_sigmoid(args.shape, args.dtype)
-    return Case.of_tiles(args.plan, args.shape, args.dtype, *options.tile_options(args))
+        return Case.of_sigmoid(args.shape, dtype)
+    return Case.of_tiles(args.plan, args.shape, dtype, *options.tile_options(args))

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from cannops._base.dtypes import native
+from cannops._base.writing import same_file
 from cannops.cli import options
-from cannops.testing.cases import GOLDEN, OUTPUT, Case, tile_region
+from cannops.testing.cases import GOLDEN, OUTPUT, Case, stored_file, tile_region
 from cannops.testing.comparison import Comparison, Difference, Tolerance
-from cannops.testing.datafiles import DataFile, compare_files
-from cannops.tiling.arguments import checked_dtype
+from cannops.testing.datafiles import DataFile, compare_files, stored_dtype
+from cannops.testing.staleness import refuse_stale
 
 QUIET_SECONDS = 1.0  # a comparison that is over sooner shows no progress
 
@@ -30,7 +31,7 @@ def register(commands: options.Commands) -> None:
         metavar="FILE",
         help=f"after a folder, the output (default: its {OUTPUT}); after a file, the golden one",
     )
-    add("--dtype", help="of two headerless files")
+    add("--dtype", help="of headerless files; float and int are 32 bits wide, as in C")
     add("--shape", type=options.integers, help="of two headerless files (default: flat)")
     add = parser.add_argument_group(
         "tolerance", "Exact, or the case's own, unless one is given."
@@ -46,18 +47,23 @@ def execute(args: argparse.Namespace) -> int:
         options.refuse_options(args, "dtype shape order fractal_size valid", "a case, which has its own")
         case = Case.load(args.first)
         tolerance, tile, (_, shape, dtype) = case.tolerance, case.tile, case.output
-        actual = DataFile.inspect(args.second or args.first / OUTPUT, dtype, shape)
-        golden = DataFile.inspect(args.first / GOLDEN, dtype, shape)
+        actual = DataFile.inspect(args.second or stored_file(args.first / OUTPUT), dtype, shape)
+        golden = DataFile.inspect(stored_file(args.first / GOLDEN), dtype, shape)
+        if args.second is None and same_file(actual.path, golden.path):
+            raise ValueError(f"{actual.path} is a link to {golden.path}, so the two cannot differ")
     else:
         actual, golden, shape = _two_files(args)
         tolerance, tile = Tolerance(), None
         if (args.order, args.fractal_size, args.valid) != (None, None, None):
             tile = tile_region(shape, native(golden.dtype), *options.tile_options(args))
+    refuse_stale(actual.path)
     if given := {name: getattr(args, name) for name in vars(tolerance) if getattr(args, name) is not None}:
         tolerance = Tolerance(**given)
 
     with _progress_line() as progress:
         comparison = compare_files(actual, golden, shape, tolerance, tile, progress)
+    if same_file(actual.path, golden.path):
+        print(f"cannops: warning: {actual.path} was compared with itself", file=sys.stderr)
     if args.json:
         options.print_json(_as_json(comparison))
     else:
@@ -68,7 +74,7 @@ def execute(args: argparse.Namespace) -> int:
 def _two_files(args: argparse.Namespace) -> tuple[DataFile, DataFile, tuple[int, ...]]:
     if args.second is None:
         raise ValueError(f"{args.first} is not a case's folder; give one, or an output and a golden file")
-    dtype = None if args.dtype is None else checked_dtype(args.dtype, "--dtype")
+    dtype = None if args.dtype is None else stored_dtype(args.dtype, "--dtype")
     # The golden file sets the measure, unless only the output has a header to tell of it.
     told_by_output = args.first.suffix.lower() == ".npy" and args.second.suffix.lower() != ".npy"
     model = DataFile.inspect(args.first if told_by_output else args.second, dtype, args.shape)

@@ -1,14 +1,19 @@
-"""What the commands share: the parser, the types of its arguments, and the two ways to print."""
+"""What the commands share: the parser, the types of its arguments, output files and the two ways to print."""
 
 import argparse
 import json
 import re
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
+from cannops._base.writing import Contents, descriptor_of, same_file, write_files
 from cannops.tiling import Soc
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+
+STDOUT = 1  # its descriptor
 
 
 class Parser(argparse.ArgumentParser):
@@ -63,6 +68,23 @@ def soc(text: str) -> Soc:
         return Soc(int(figures[1]), int(figures[2])) if figures else Soc.named(text)
     except ValueError as error:
         raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def refuse_overwriting(
+    output: Path, sources: Iterable[Path | None], advice: str = "name another file"
+) -> None:
+    """Refuses an output that is, under any name, one of the files that the command depends on."""
+    for source in sources:
+        if source is not None and same_file(output, source):
+            alias = "" if output == source else f" ({source})"
+            raise ValueError(f"{output}{alias} is an input, and would be overwritten; {advice}")
+
+
+def write_outputs(files: Sequence[tuple[Path, Contents]]) -> None:
+    """Writes all of the files or none. If one is standard output, the report goes to standard error."""
+    write_files(files)
+    if any(descriptor_of(path) == STDOUT for path, _ in files):
+        sys.stdout = sys.stderr  # `main` puts it back
 
 
 def print_json(value: Any) -> None:

@@ -1,13 +1,11 @@
 """`cannops plan`: a tiling and launch parameters from shapes and dtypes."""
 
 import argparse
-import contextlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
 
 from cannops import tiling
-from cannops._base.files import atomic_writer
 from cannops.cli import options
 from cannops.cli.options import integers, names
 from cannops.tiling.plan import LAUNCH_LIMITS
@@ -69,12 +67,8 @@ def _add_planner(ops: options.Commands, op: str, planner: Callable[..., tiling.L
 def execute(args: argparse.Namespace) -> int:
     given = {name: getattr(args, name) for name in inspect.signature(args.planner).parameters}
     plan = args.planner(**{name: value for name, value in given.items() if value is not None})
-    if args.output and args.blob and args.output.resolve() == args.blob.resolve():
-        raise ValueError(f"--output and --blob are both {args.output}")
-    with contextlib.ExitStack() as both_or_neither:
-        for path, data in (args.output, plan.to_json().encode()), (args.blob, bytes(plan.tiling)):
-            if path:
-                both_or_neither.enter_context(atomic_writer(path)).write(data)
+    outputs = (args.output, plan.to_json().encode()), (args.blob, bytes(plan.tiling))
+    options.write_outputs([(path, data) for path, data in outputs if path])
     if args.json:
         print(plan.to_json(), end="")
     else:

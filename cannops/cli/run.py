@@ -1,6 +1,7 @@
 """`cannops run`: executes a case or a plan on files."""
 
 import argparse
+import contextlib
 import dataclasses
 import sys
 from pathlib import Path
@@ -9,9 +10,10 @@ from cannops._base import files
 from cannops._base.dtypes import Array
 from cannops.cli import options
 from cannops.ops.offload import npu_index
-from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case
-from cannops.testing.datafiles import write_array
+from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case, spellings
+from cannops.testing.datafiles import array_contents
 from cannops.testing.launch import launch_case
+from cannops.testing.staleness import stale_unless_finished
 from cannops.tiling import LaunchPlan
 
 
@@ -25,26 +27,44 @@ def register(commands: options.Commands) -> None:
     add(
         "-o", "--output", type=Path, metavar="FILE", help=f".npy or headerless (default: the case's {OUTPUT})"
     )
+    add("--force", action="store_true", help="let the output overwrite an input or a case's own file")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes on the CPU")
     add("--kernel", type=Path, metavar="FILE", help="the manifest or bare binary to launch on the NPU")
     add("--kernel-name", metavar="NAME", help="the function in a bare binary")
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.source.is_dir():
-        options.refuse_options(args, "compute", "a case, which has its own")
-        case = _with_blob_of_folder(Case.load(args.source), args.source)
-        paths, output = args.inputs or case.input_files(args.source), args.output or args.source / OUTPUT
-    else:
-        case = Case.of_plan(LaunchPlan.load(args.source), args.compute)
-        paths, output = args.inputs, args.output or Path(OUTPUT)
-    result = _execute(case, case.read_inputs(paths), args)
-    write_array(output, result)
+    folder = args.source if args.source.is_dir() else None
+    output = args.output or (folder or Path()) / OUTPUT
+    if not args.force:
+        sources = [args.source, *args.inputs, args.kernel, *_case_files(output.parent, args.source)]
+        options.refuse_overwriting(output, sources, "name another file, or use --force")
+
+    # `compare` must take neither the old output nor a file that stands in for it for this run's result.
+    old_outputs = spellings(folder / OUTPUT) if folder and output in spellings(folder / OUTPUT) else [output]
+    with stale_unless_finished(old_outputs):
+        if folder:
+            options.refuse_options(args, "compute", "a case, which has its own")
+            case = _with_blob_of_folder(Case.load(folder), folder)
+            paths = args.inputs or case.input_files(folder)
+        else:
+            case, paths = Case.of_plan(LaunchPlan.load(args.source), args.compute), args.inputs
+        result = _execute(case, case.read_inputs(paths), args)
+        options.write_outputs([(output, array_contents(output, result))])
     if args.json:
         options.print_json({"output": str(output), "shape": result.shape, "dtype": result.dtype.name})
     else:
         print(f"wrote {output}: {result.dtype} {list(result.shape)}")
     return 0
+
+
+def _case_files(*folders: Path) -> list[Path]:
+    """The files that make up the case in each of `folders`, where there is one."""
+    paths = []
+    for folder in folders:
+        with contextlib.suppress(OSError, ValueError):
+            paths += Case.load(folder).defining_files(folder)
+    return paths
 
 
 def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> Array:

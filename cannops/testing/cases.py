@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import reprlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from cannops._base import files
 from cannops._base.dtypes import FLOATS, Array, DType
 from cannops._base.errors import suggestion
 from cannops._base.memory import allocate
+from cannops._base.writing import write_files
 from cannops.ops.formats.layout import TileLayout
 from cannops.ops.run import run
 from cannops.ops.sigmoid import sigmoid
@@ -20,7 +22,7 @@ from cannops.ops.tiles import instructions
 from cannops.ops.tiles.tile import Tile
 from cannops.testing import samples
 from cannops.testing.comparison import Tolerance
-from cannops.testing.datafiles import DataFile, TileRegion, write_array
+from cannops.testing.datafiles import DataFile, TileRegion, array_contents
 from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence, checked_shape
 from cannops.tiling.bincount import Key
 from cannops.tiling.bounds import check_bounds
@@ -119,14 +121,13 @@ class Case:
         return result
 
     def input_files(self, folder: Path) -> list[Path]:
-        """Where the inputs are in `folder`: each as NAME.bin, or else as NAME.npy."""
-        paths = []
-        for operand in self.inputs:
-            raw, npy = folder / f"{operand.name}.bin", folder / f"{operand.name}.npy"
-            if raw.exists() and npy.exists():
-                raise ValueError(f"both {raw} and {npy} exist; remove the one that is not the input")
-            paths.append(npy if npy.exists() else raw)
-        return paths
+        """Where the inputs are in `folder`."""
+        return [stored_file(folder / f"{operand.name}.bin") for operand in self.inputs]
+
+    def defining_files(self, folder: Path) -> list[Path]:
+        """Every name in `folder` that says what the case is, which is all but those of its output."""
+        arrays = [GOLDEN, *(f"{operand.name}.bin" for operand in self.inputs)]
+        return [folder / MANIFEST, folder / TILING, *(p for name in arrays for p in spellings(folder / name))]
 
     def read_inputs(self, paths: Sequence[Path]) -> list[Array]:
         """Reads one file per input. Empty inputs at the end, which absent weights are, need none."""
@@ -145,24 +146,23 @@ class Case:
         own_files = [MANIFEST, *names, GOLDEN, OUTPUT, TILING]
         if len(set(own_files)) != len(own_files):
             raise ValueError(f"the inputs' names give clashing files: {', '.join(names)}")
-        existing = [name for name in own_files if (folder / name).exists()]
+        # An old output goes too: it would be compared with the wrong golden file.
+        stand_in = spellings(folder / OUTPUT)[-1].name
+        existing = [folder / name for name in (*own_files, stand_in) if os.path.lexists(folder / name)]
         if existing and not overwrite:
-            raise FileExistsError(f"{folder} already holds {existing[0]}; use --force to overwrite the case")
+            raise FileExistsError(
+                f"{folder} already holds {existing[0].name}; use --force to overwrite the case"
+            )
 
         inputs = self.sample_inputs()
         contents = dict(zip(names, inputs, strict=True)) | {GOLDEN: self.execute(inputs)}
         if self.plan is not None:
             contents[TILING] = np.frombuffer(self.plan.tiling, np.uint8)
-        # The manifest goes first and comes last, so an interrupted folder is no case. An old output goes
-        # too: it would be compared with the wrong golden file.
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in existing:
-            (folder / name).unlink()
-        for name, array in contents.items():
-            write_array(folder / name, array)
-        with files.atomic_writer(folder / MANIFEST) as file:
-            file.write(self._manifest().encode())
-        return [folder / name for name in (*contents, MANIFEST)]
+        new = [(folder / name, array_contents(folder / name, array)) for name, array in contents.items()]
+        # The manifest goes first and comes last, so a folder that a crash left half replaced is no case.
+        new.append((folder / MANIFEST, self._manifest().encode()))
+        write_files(new, remove=existing, folder=folder)
+        return [path for path, _ in new]
 
     def _manifest(self) -> str:
         tile = self.tile and {
@@ -211,6 +211,19 @@ class Case:
                 **files.checked_object(body["tolerance"], "tolerance", ("ulp", "rtol", "atol"))
             )
             return dataclasses.replace(case, tolerance=tolerance, seed=checked_int(body["seed"], "seed"))
+
+
+def spellings(raw: Path) -> tuple[Path, Path]:
+    """The two names that an array of a case may have: NAME.bin, and NAME.npy, which may stand in for it."""
+    return raw, raw.with_suffix(".npy")
+
+
+def stored_file(raw: Path) -> Path:
+    """Whichever of an array's two names is in use."""
+    raw, npy = spellings(raw)
+    if raw.exists() and npy.exists():
+        raise ValueError(f"both {raw} and {npy} exist; remove the one that is not meant")
+    return npy if npy.exists() else raw
 
 
 def tile_region(

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cannops._base.dtypes import BFLOAT16, SCALARS, Array, DType, as_dtype, native
-from cannops._base.files import atomic_writer, naming_file
+from cannops._base.dtypes import BFLOAT16, SCALARS, Array, DType, as_c_dtype, as_dtype, native
+from cannops._base.files import naming_file
 from cannops._base.memory import allocate
+from cannops._base.writing import Contents
 from cannops.ops.formats.layout import TileLayout
 from cannops.testing.comparison import CHUNK, Comparison, Tolerance
 from cannops.tiling.plan import checked_operand
@@ -116,12 +117,20 @@ class DataFile:
                 yield chunk.astype(native(self.dtype), copy=False)
 
 
-def write_array(path: Path, array: Array) -> None:
-    with atomic_writer(path) as file:
-        if path.suffix.lower() == ".npy":
-            np.save(file, array)
-        else:
-            file.write(np.ravel(array).view(np.uint8).data)
+def stored_dtype(spelling: str, name: str) -> DType:
+    """The dtype of a data file, from NumPy's name for it or from C's, which wins: "float" is float32."""
+    if spelling.startswith(">"):
+        raise ValueError(f"{name} {spelling} is big-endian, and headerless files are little-endian")
+    return as_c_dtype(spelling, name)
+
+
+def array_contents(path: Path, array: Array) -> Contents:
+    """The bytes that store `array` under this name: NumPy's format for .npy, and otherwise no header."""
+    # np.save is of no use here: it writes through C's stdio, and misses an error in the last block.
+    array, header = np.asarray(array, order="C"), io.BytesIO()
+    if path.suffix.lower() == ".npy":
+        np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
+    return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
 
 
 def compare_files(
@@ -136,13 +145,16 @@ def compare_files(
     for file in actual, expected:
         if file.fortran_order:
             raise ValueError(f"{file.path} is in Fortran order; save np.ascontiguousarray of it")
+    if not expected.size:
+        raise ValueError(f"nothing was compared: {actual.path} and {expected.path} hold no elements")
+    if tile is not None and 0 in tile.valid:
+        raise ValueError(f"nothing was compared: the valid region, {tile.valid}, is empty")
     dtype = native(expected.dtype)
     if tile is None:
         comparison, unit, offsets = Comparison(shape, dtype, tolerance), 1, None
     else:
         comparison = Comparison((*shape[:-2], *tile.valid), dtype, tolerance)
-        # A batch of none may claim tiles of any size, which no file's length bears out.
-        unit, offsets = shape[-2] * shape[-1], tile.offsets() if expected.size else None
+        unit, offsets = shape[-2] * shape[-1], tile.offsets()
 
     length, done = max(CHUNK // unit, 1) * unit, 0
     for got, wanted in zip(actual.chunks(length), expected.chunks(length), strict=True):

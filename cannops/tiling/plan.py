@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from cannops._base import files
 from cannops._base.dtypes import INT64_MAX, SCALARS, UINT32_MAX, DType
 from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.writing import write_files
 from cannops.tiling.arguments import (
     MAX_BLOCK_DIM,
     checked_dtype,
@@ -158,12 +159,11 @@ class LaunchPlan:
         return cls(**body)
 
     def save(self, path: files.StrPath) -> None:
-        """Writes the JSON to `path` atomically.
+        """Writes the JSON to `path`. If that fails, a file that was there stays as it was.
 
         >>> cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4").save("plan.json")
         """
-        with files.atomic_writer(path) as file:
-            file.write(self.to_json().encode())
+        write_files([(path, self.to_json().encode())])
 
     @classmethod
     def load(cls, path: files.StrPath) -> "LaunchPlan":

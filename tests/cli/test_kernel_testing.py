@@ -95,7 +95,10 @@ def test_bincount_cases(cli, key):
 def test_degenerate_bincount_cases(cli, plan):
     make_case(cli, f"sparse_bincount {plan} --soc 950PR_9599")
     cli.ok("run case")
-    assert cli.ok("compare case --json").json["compared"] == read_case()[-1].size
+    if size := read_case()[-1].size:
+        assert cli.ok("compare case --json").json["compared"] == size
+    else:
+        assert "nothing was compared" in cli.error("compare case")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "uint64", "bfloat16", "float32"])
@@ -168,6 +171,7 @@ def test_run_follows_an_edited_blob(cli, gcd_case):
         words.tofile("case/tiling.bin")
         result = cli("run case")
         assert (result.status, "differs from the plan in total_num" in result.err) == (status, True)
+    Path("case/output.bin").touch()  # the first run's, which the failed second one made stale
     assert [each["at"] for each in cli("compare case --json").json["first"]] == [[4, 6]]
 
 
@@ -299,7 +303,7 @@ def test_a_bad_npy_header_is_refused(cli, version, header, cause):
 def test_an_empty_batch_costs_nothing_however_large_its_tiles(cli):
     cli.ok(f"case tadd --shape 0,{2**24},{2**24} --dtype int16 -o case")
     cli.ok("run case")
-    assert "all 0 int16" in cli.ok("compare case").out
+    assert "nothing was compared" in cli.error("compare case")
 
 
 def test_a_case_too_large_for_memory_is_refused_at_once(cli):
