@@ -175,7 +175,7 @@ class Kernel:
                 raise ValueError(f"argument {position} belongs to another Device than {self!r}")
             return _arguments.pointer(argument._address())
         if isinstance(argument, Struct):
-            return Parameter(bytes(argument), argument._layout.alignment)
+            return Parameter(bytes(argument), argument._alignment)
         if isinstance(argument, np.generic) and argument.dtype in SCALARS:
             return Parameter(argument.tobytes(), argument.dtype.itemsize)
         raise TypeError(

@@ -8,7 +8,7 @@ from cannops.tiling.gcd import plan_gcd
 from cannops.tiling.plan import LaunchPlan
 from cannops.tiling.sigmoid import sigmoid_tmp_size
 from cannops.tiling.soc import Soc
-from cannops.tiling.structs import define_struct
+from cannops.tiling.structs import define_struct, struct_dtype
 from cannops.tiling.vendor_structs import EleWiseParam, GcdTilingData, SparseBincountTilingData
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "plan_gcd",
     "plan_sparse_bincount",
     "sigmoid_tmp_size",
+    "struct_dtype",
 ]
 
 _public.publish(__name__)

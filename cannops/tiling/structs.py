@@ -1,130 +1,100 @@
 """Immutable C structs: named, range-checked fields over the bytes that a kernel receives."""
 
-import keyword
-import numbers
+import copy
+import enum
+import math
 import reprlib
-import struct
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
-from cannops._base.dtypes import BFLOAT16, FLOATS, SCALARS, DType
-from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.dtypes import INT32, INTEGERS, DType, as_c_dtype
+from cannops._base.errors import TilingError, raising_tiling_errors, suggestion, wrong_type
 from cannops._base.files import MAX_FILE_BYTES
 from cannops._ext._structs import Blob
-from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_sequence
+from cannops.tiling import rows
+from cannops.tiling.arguments import checked_int, checked_shape
 from cannops.tiling.blobs import read_blob
+from cannops.tiling.fields import Field, Kind, complexity
 
 AnyStruct = TypeVar("AnyStruct", bound="Struct")
 
+MACRO_ALIGNMENT = 8  # of every struct that the vendor's macros declare
+PACKINGS = (1, 2, 4, 8, 16)  # what `#pragma pack` takes
 
-class Field:
-    """A member of a struct, and the descriptor that reads it. `length` is None unless it is an array."""
-
-    def __init__(self, name: str, offset: int, kind: "DType | type[Struct]", length: int | None) -> None:
-        self.name, self.offset, self.kind, self.length = name, offset, kind, length
-        self.item_size = kind._layout.itemsize if isinstance(kind, type) else kind.itemsize
-        self.end = offset + self.item_size * (length or 1)
-        self.integer_code = kind.char if isinstance(kind, np.dtype) and kind.kind in "iu" else None
-
-    def __get__(self, instance: "Struct | None", owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        data = bytes(instance)
-        items: Sequence[Any]
-        if self.integer_code:
-            items = struct.unpack_from(f"{self.length or 1}{self.integer_code}", data, self.offset)
-        elif isinstance(self.kind, type):
-            starts = range(self.offset, self.end, self.item_size)
-            items = [self.kind.from_bytes(data[start : start + self.item_size]) for start in starts]
-        else:
-            items = np.frombuffer(data, self.kind, self.length or 1, self.offset).tolist()
-        return items[0] if self.length is None else tuple(items)
-
-    def write(self, data: bytearray, value: Any) -> None:
-        """Stores `value`. A short array leaves the remaining slots as they are."""
-        items = (value,) if self.length is None else checked_sequence(value, self.name)
-        if len(items) > (self.length or 1):
-            raise TilingError(f"{self.name} holds {self.length} items; got {len(items)}", self.name)
-        packed = self._pack(items)
-        data[self.offset : self.offset + len(packed)] = packed
-
-    def _pack(self, items: tuple[Any, ...]) -> bytes:
-        if self.integer_code:
-            try:
-                return struct.pack(f"{len(items)}{self.integer_code}", *items)
-            except (struct.error, TypeError, OverflowError):
-                pass  # the slow way below says which item is wrong
-        return b"".join(map(self._pack_item, items))
-
-    def _pack_item(self, item: Any) -> bytes:
-        if isinstance(self.kind, type):
-            if isinstance(item, Mapping):
-                item = self.kind(**item)
-            if not isinstance(item, self.kind):
-                raise wrong_type(self.name, f"a {self.kind.__name__}", item)
-            return bytes(item)
-        if self.kind in FLOATS:
-            return self._pack_float(item, self.kind)
-        if self.kind.kind == "b":
-            return bytes([checked_flag(item, self.name)])
-        limits = np.iinfo(self.kind)
-        return np.array(checked_int(item, self.name, limits.min, limits.max), self.kind).tobytes()
-
-    def _pack_float(self, item: Any, dtype: DType) -> bytes:
-        if not isinstance(item, numbers.Real) and type(item) is not BFLOAT16.type:
-            raise wrong_type(self.name, "a real number", item)
-        try:
-            exact = float(item)
-            with np.errstate(all="ignore"):
-                rounded = np.array(exact).astype(dtype)
-            if np.isfinite(rounded) or not np.isfinite(exact):
-                return rounded.tobytes()
-        except OverflowError:
-            pass
-        raise TilingError(f"{self.name} is a {dtype}, which cannot hold {reprlib.repr(item)}", self.name)
+_checked_c_dtype = raising_tiling_errors(as_c_dtype)
 
 
 class Struct(Blob):
     """The interface of every tiling struct. As in a C initialiser, what is left out keeps its default."""
 
     __slots__ = ()
+    __iter__ = None  # or Python would iterate by calling __getitem__ with 0, 1, ...
     _layout: ClassVar[DType]
+    _alignment: ClassVar[int]
     _fields: ClassVar[dict[str, Field]]
+    _complexity: ClassVar[tuple[int, int]]
     _defaults: ClassVar[bytes]
+    _required: ClassVar[tuple[str, ...]]  # the fields whose default is not known
 
     def __init_subclass__(
         cls,
-        layout: DType | None = None,
-        nested: Mapping[str, type["Struct"]] = {},
+        fields: Sequence[Field] | None = None,
+        size: int = 0,
+        alignment: int = 1,
         defaults: Mapping[str, Any] = {},
+        required: Sequence[str] = (),
     ) -> None:
-        if layout is None:  # a user's subclass, which adds methods to a finished struct
+        if fields is None:  # a user's subclass, which adds methods to a finished struct
             return
-        cls._layout, cls._fields = layout, {}
-        for name, (member, offset, *_) in (layout.fields or {}).items():
-            length = member.shape[0] if member.shape else None
-            cls._fields[name] = Field(name, offset, nested.get(name, member.base), length)
-            setattr(cls, name, cls._fields[name])
-        cls._defaults = cls._patch(bytes(layout.itemsize), defaults)
+        cls._fields = {field.name: field for field in fields}
+        cls._layout, cls._alignment = _dtype_of(fields, size, alignment), alignment
+        cls._complexity = complexity(fields)
+        blank, unknown = bytearray(size), set(required)
+        for field in fields:
+            if not _is_reserved(field.name):
+                setattr(cls, field.name, field)
+            if isinstance(field.kind, type):
+                blank[field.offset : field.end] = field.kind._defaults * field.count
+                if field.kind._required and field.name not in defaults:
+                    unknown.add(field.name)
+        cls._defaults = cls._patch(bytes(blank), defaults)
+        cls._required = tuple(name for name in cls._fields if name in unknown)
 
     def __new__(cls: type[AnyStruct], /, **fields: Any) -> AnyStruct:
-        return Blob.__new__(cls, cls._patch(cls._defaults, fields))
+        data = cls._patch(cls._defaults, fields)
+        if cls._required and (absent := [name for name in cls._required if name not in fields]):
+            message = (
+                f"{cls.__name__} needs {', '.join(absent)}: only running its C++ code would give a default"
+            )
+            raise TilingError(message, absent[0])
+        return Blob.__new__(cls, data)
+
+    @classmethod
+    def _field(cls, name: str) -> Field:
+        if name not in cls._fields:
+            hint = suggestion(str(name), cls._fields)
+            raise TilingError(f"{cls.__name__} has no field {reprlib.repr(name)}; {hint}", name)
+        return cls._fields[name]
 
     @classmethod
     def _patch(cls, original: bytes, changes: Mapping[str, Any], clear: bool = False) -> bytes:
         data = bytearray(original)
         for name, value in changes.items():
-            field = cls._fields.get(name)
-            if field is None:
-                hint = suggestion(name, cls._fields)
-                raise TilingError(f"{cls.__name__} has no field {reprlib.repr(name)}; {hint}", name)
+            field = cls._field(name)
             if clear:
                 data[field.offset : field.end] = cls._defaults[field.offset : field.end]
             field.write(data, value)
         return bytes(data)
+
+    @classmethod
+    def _accepts(cls, value: object) -> bool:
+        """Whether `value` is of this class, or of the same one read from a header, plan or pickle again."""
+        return isinstance(value, cls) or (
+            isinstance(value, Struct) and (type(value).__name__, value._layout) == (cls.__name__, cls._layout)
+        )
 
     @classmethod
     def from_bytes(cls: type[AnyStruct], data: Any, /) -> AnyStruct:
@@ -170,7 +140,7 @@ class Struct(Blob):
         >>> cannops.tiling.SparseBincountTilingData(num_values=4).to_dict()
         {'num_values': 4, 'indices_col_num': 0, 'dense_shape_num': 0}
         """
-        return {name: _plain(getattr(self, name)) for name in self._fields}
+        return {name: _plain(self[name]) for name in self._fields}
 
     def diff(self: AnyStruct, other: AnyStruct, /) -> dict[str, tuple[Any, Any]]:
         """Each scalar that differs, as `{path: (this value, other value)}`. Padding is not compared.
@@ -179,11 +149,9 @@ class Struct(Blob):
         >>> ours.diff(ours.replace(output_dims=[2, 4]))
         {'output_dims[1]': (3, 4)}
         """
-        if type(other) is not type(self):
+        if not self._accepts(other):
             raise wrong_type("other", f"a {type(self).__name__}", other)
-        pairs = zip(_scalars(self, ""), _scalars(other, ""), strict=True)
-        # Comparing reprs makes NaN equal to NaN and tells the two zeros apart.
-        return {path: (ours, theirs) for (path, ours), (_, theirs) in pairs if repr(ours) != repr(theirs)}
+        return rows.differences(type(self), bytes(self), bytes(other))
 
     def check(self) -> None:
         """Raises a TilingError if the fields contradict each other.
@@ -197,74 +165,182 @@ class Struct(Blob):
         """Every failed check. A user's struct has no rules but those of the structs inside it."""
         for field in self._fields.values():
             if isinstance(field.kind, type):
-                value = getattr(self, field.name)
-                for item in value if field.length else (value,):
+                for item in field.items(bytes(self), field.offset, field.count):
                     yield from item._problems()
+
+    def __getitem__(self, name: str) -> Any:
+        """The value of a field, even of one that is named like a keyword or a method."""
+        return self._field(name).read(bytes(self))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
-    def __eq__(self, other: object) -> bool:
-        return bytes(self) == bytes(other) if type(other) is type(self) else NotImplemented
+    def __eq__(self, other: Any) -> bool:
+        alike = self._accepts(other) and other._accepts(self)
+        return bytes(self) == bytes(other) if alike else NotImplemented
 
     def __hash__(self) -> int:
         return hash(bytes(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_bytes, (bytes(self),)
+        from cannops.tiling import struct_json  # which builds on this module
+
+        cls = type(self)
+        found: Any = sys.modules.get(cls.__module__)
+        for name in cls.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is cls:
+            return self.from_bytes, (bytes(self),)
+        # No module holds the class, so the pickle carries its layout.
+        return struct_json.unpickle, (struct_json.layout_text(cls), bytes(self))
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={getattr(self, name)!r}" for name in self._fields)
+        fields = ", ".join(f"{name}={self[name]!r}" for name in self._fields)
         return f"{type(self).__name__}({fields})"
+
+    def __str__(self) -> str:
+        """The repr if it fits on a line, and otherwise a table with a line for each field."""
+        if len(line := repr(self)) <= rows.LINE_WIDTH:
+            return line
+        return "\n  ".join([type(self).__name__, *rows.table_of(type(self), bytes(self))])
+
+
+def _is_reserved(name: str) -> bool:
+    """Whether an attribute called `name` would hide a part of Struct or of Python's object model."""
+    return hasattr(Struct, name) or name in Struct.__annotations__ or (name[:2] == name[-2:] == "__")
+
+
+def _dtype_of(fields: Sequence[Field], size: int, alignment: int) -> DType:
+    members: Any = {
+        "names": [field.name for field in fields],
+        "formats": [(field.dtype, field.shape) for field in fields],
+        "offsets": [field.offset for field in fields],
+        "itemsize": size,
+    }
+    # NumPy knows only C's natural alignment, and none.
+    natural = all(field.offset % field.dtype.alignment == 0 for field in fields) and alignment >= max(
+        (field.dtype.alignment for field in fields), default=1
+    )
+    layout: DType = np.dtype(members, align=natural)
+    return layout
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, enum.IntEnum):
+        return value.value
     return value.to_dict() if isinstance(value, Struct) else value
 
 
-def _scalars(value: Any, path: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, Struct):
-        for name in value._fields:
-            yield from _scalars(getattr(value, name), f"{path}.{name}" if path else name)
-    elif isinstance(value, tuple):
-        for index, item in enumerate(value):
-            yield from _scalars(item, f"{path}[{index}]")
-    else:
-        yield path, value
+def c_layout(layout: DType) -> dict[str, Any]:
+    """The class keywords for a struct of scalars and arrays that the C compiler has laid out."""
+    members = (layout.fields or {}).items()
+    fields = [Field(name, offset, member.base, member.shape) for name, (member, offset, *_) in members]
+    return {"fields": fields, "size": layout.itemsize, "alignment": layout.alignment}
 
 
-def define_struct(name: str, /, **fields: Any) -> type[Any]:
+def struct_dtype(cls: type[Any]) -> DType:
+    """The NumPy structured dtype with the size, offsets and nested fields of a struct class.
+
+    >>> dtype = cannops.tiling.struct_dtype(cannops.tiling.GcdTilingData)
+    >>> dtype.itemsize, dtype.fields["output_dims"]
+    (208, (dtype(('<i8', (8,))), 16))
+    """
+    if not isinstance(cls, type) or not issubclass(cls, Struct):
+        raise wrong_type("cls", "a struct class, such as type(tiling)", cls)
+    return copy.deepcopy(cls._layout)  # the names of a dtype can be changed in place
+
+
+def define_struct(name: str, members: Mapping[str, Any] | None = None, /, **fields: Any) -> type[Any]:
     """A struct class for your own kernel's tiling, laid out and padded as C does it.
 
-    Each field is a dtype, another struct class, or a pair of either and an array length.
+    A field's type is a dtype, a C name such as "uint32_t" or "float", another struct class, or an IntEnum.
+    An enum has 32 bits, or is paired with a dtype. An array is a pair of a type and a length or shape.
 
     >>> Tiling = cannops.tiling.define_struct("Tiling", rows="uint16", dims=("uint32", 2))
     >>> bytes(Tiling(rows=7, dims=[1, 2])).hex(" ", 4)
     '07000000 01000000 02000000'
+
+    If the fields come as a mapping, the keywords are options: `defaults` maps fields to values, `pack` is the
+    number in `#pragma pack`, and `padding="macro"` pads as the vendor's BEGIN_TILING_DATA_DEF does.
+
+    >>> Scale = cannops.tiling.define_struct("Scale", {"lambda": "float"}, padding="macro", defaults={"lambda": 2})
+    >>> Scale()["lambda"], len(bytes(Scale()))
+    (2.0, 8)
     """
     if not isinstance(name, str) or not name.isidentifier():
         raise wrong_type("name", "an identifier", name)
-    if not fields:
+    if members is not None and not isinstance(members, Mapping):
+        raise wrong_type("members", "a mapping of names to types", members)
+    members, options = (fields, {}) if members is None else (members, fields)
+    if not members:
         raise TilingError(f"{name} needs at least one field")
-    members, nested, defaults = [], {}, {}
-    for field, spec in fields.items():
-        if not field.isidentifier() or keyword.iskeyword(field) or field[0] == "_" or hasattr(Struct, field):
-            raise TilingError(f"{field!r} cannot name a field: it is reserved, or not an identifier", field)
-        shape: tuple[int, ...] = ()
-        if isinstance(spec, tuple) and len(spec) == 2:
-            spec, shape = spec[0], (checked_int(spec[1], field, 1, MAX_FILE_BYTES),)
-        if isinstance(spec, type) and issubclass(spec, Struct):
-            nested[field], member = spec, spec._layout
-        else:
-            member = checked_dtype(spec, field, SCALARS)
-        if member.itemsize * max(shape, default=1) > MAX_FILE_BYTES:
-            raise TilingError(f"{field} is larger than 1 MiB, far more than a kernel can be given", field)
-        if field in nested:
-            defaults[field] = [spec()] * shape[0] if shape else spec()
-        members.append((field, member, shape))
-    # Naming the caller's module, as namedtuple does, lets instances be pickled.
+    # Naming the caller's module, as namedtuple does, lets a pickle refer to the class.
     namespace = {"__slots__": (), "__module__": sys._getframe(1).f_globals.get("__name__", __name__)}
-    layout = np.dtype(members, align=True)
-    return type(name, (Struct,), namespace, layout=layout, nested=nested, defaults=defaults)
+    return type(name, (Struct,), namespace, **_lay_out(members, **options))
+
+
+def _lay_out(
+    members: Mapping[str, Any],
+    /,
+    padding: str = "c",
+    pack: int | None = None,
+    defaults: Mapping[str, Any] = {},
+    **unknown: Any,
+) -> dict[str, Any]:
+    """The class keywords for a struct of `members`."""
+    for option in unknown:
+        message = f"beside a mapping of fields, the keywords are padding, pack and defaults; got {option}"
+        raise TilingError(message, option)
+    if padding not in ("c", "macro"):
+        raise TilingError(f'padding must be "c" or "macro"; got {reprlib.repr(padding)}', "padding")
+    if pack is not None and (checked_int(pack, "pack") not in PACKINGS or padding == "macro"):
+        raise TilingError(
+            f"pack must be one of {PACKINGS}, and is not for the macro form; got {pack}", "pack"
+        )
+    if not isinstance(defaults, Mapping):
+        raise wrong_type("defaults", "a mapping of fields to values", defaults)
+
+    placed, end, alignment = [], 0, MACRO_ALIGNMENT if padding == "macro" else 1
+    for name, spec in members.items():
+        if not isinstance(name, str) or not name.isidentifier():
+            raise TilingError(f"{name!r} cannot name a field: it is not an identifier", name)
+        kind, shape, enumeration = _field_type(spec, name)
+        if isinstance(kind, type):
+            boundary = MACRO_ALIGNMENT if padding == "macro" else kind._alignment
+        else:
+            boundary = kind.itemsize
+        boundary = min(boundary, pack or boundary)
+        field = Field(name, _round_up(end, boundary), kind, shape, enumeration)
+        if max(field.end - field.offset, math.prod(shape)) > MAX_FILE_BYTES:
+            raise TilingError(f"{name} is larger than 1 MiB, far more than a kernel can be given", name)
+        if padding == "macro" and isinstance(kind, type):
+            if shape and field.dtype.itemsize % MACRO_ALIGNMENT:
+                raise TilingError(f'the items of {name} need padding="macro" too', name)
+            end = _round_up(field.end, MACRO_ALIGNMENT)
+        else:
+            end = field.end
+        placed.append(field)
+        alignment = max(alignment, boundary)
+    return {"fields": placed, "size": _round_up(end, alignment), "alignment": alignment, "defaults": defaults}
+
+
+def _field_type(spec: Any, name: str) -> tuple[Kind, tuple[int, ...], type[enum.IntEnum] | None]:
+    """The kind, shape and enumeration that `spec` asks for."""
+    if isinstance(spec, tuple) and len(spec) == 2:
+        kind, shape, enumeration = _field_type(spec[0], name)
+        if enumeration is spec[0] and isinstance(spec[1], str | type | np.dtype):
+            return _checked_c_dtype(spec[1], name, INTEGERS), (), enumeration
+        axes = spec[1] if isinstance(spec[1], tuple | list) else [spec[1]]
+        lengths = [checked_int(length, name, 1, MAX_FILE_BYTES) for length in axes]
+        return kind, checked_shape([*lengths, *shape], name), enumeration
+    if isinstance(spec, type) and issubclass(spec, Struct):
+        return spec, (), None
+    if isinstance(spec, type) and issubclass(spec, enum.IntEnum):
+        return INT32, (), spec
+    return _checked_c_dtype(spec, name), (), None
+
+
+def _round_up(size: int, unit: int) -> int:
+    return size + -size % unit

@@ -7,7 +7,7 @@ from cannops._base.dtypes import INT32_MAX, UINT32_MAX
 from cannops._base.errors import TilingError
 from cannops._ext._structs import ELEWISE_LAYOUT, GCD_LAYOUT, SPARSE_BINCOUNT_LAYOUT
 from cannops.tiling.arguments import checked_int
-from cannops.tiling.structs import Struct
+from cannops.tiling.structs import Struct, c_layout
 
 GCD_MAX_RANK = 8
 TILE_GRANULE = 32  # elements: a whole number of 32-byte blocks for every dtype
@@ -17,7 +17,7 @@ def broken_rule(field: str, value: object, rule: str) -> TilingError:
     return TilingError(f"{field} = {value}, but {rule}", field)
 
 
-class GcdTilingData(Struct, layout=GCD_LAYOUT, defaults={"output_dims": [1] * GCD_MAX_RANK}):
+class GcdTilingData(Struct, **c_layout(GCD_LAYOUT), defaults={"output_dims": [1] * GCD_MAX_RANK}):
     """The gcd kernel's 208 bytes: the output's shape, and each input's strides in elements.
 
     >>> tiling = cannops.tiling.plan_gcd((2, 3), (3,), "int32", soc="Ascend910B4").tiling
@@ -58,7 +58,7 @@ class GcdTilingData(Struct, layout=GCD_LAYOUT, defaults={"output_dims": [1] * GC
                 contiguous *= shape[axis] if strides[axis] else 1
 
 
-class SparseBincountTilingData(Struct, layout=SPARSE_BINCOUNT_LAYOUT):
+class SparseBincountTilingData(Struct, **c_layout(SPARSE_BINCOUNT_LAYOUT)):
     """The sparse_bincount kernel's 24 bytes: the number of entries, and the rank twice.
 
     >>> cannops.tiling.plan_sparse_bincount(4, (4, 9), 8, soc="Ascend950PR_9599").tiling
@@ -80,7 +80,7 @@ class SparseBincountTilingData(Struct, layout=SPARSE_BINCOUNT_LAYOUT):
             yield broken_rule("indices_col_num", self.indices_col_num, rule)
 
 
-class EleWiseParam(Struct, layout=ELEWISE_LAYOUT, defaults={"n_buffer_num": 2}):
+class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num": 2}):
     """The 28 bytes with which ATVC's element-wise template deals a tensor out to cores, in tiles.
 
     >>> param = cannops.tiling.plan_elewise(2000, ["float32"], ["float32"], soc="Ascend910B4").tiling

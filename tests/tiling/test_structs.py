@@ -192,8 +192,9 @@ def test_arrays_and_nested_structs_are_checked(fields):
         {"a": None},
         {"a": ("int8", 0)},
         {"a": (Axis, 2**20)},
-        {"check": "int8"},
-        {"_a": "int8"},
+        {"a": ("int8", (2, 0))},
+        {"a": ("int8", (1,) * 33)},
+        {"a b": "int8"},
     ],
 )
 def test_bad_definitions_name_the_field(fields):
