@@ -3,6 +3,7 @@
 import operator
 import reprlib
 from collections.abc import Collection, Mapping
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -84,3 +85,16 @@ def check_out_shape(out: Array, shape: tuple[int, ...]) -> None:
 def position_of(flat_index: int, shape: tuple[int, ...]) -> str:
     """A subscript for messages, such as [3, 0]."""
     return str([int(i) for i in np.unravel_index(flat_index, shape)]) if shape else ""
+
+
+def broadcast_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...] | None:
+    """Returns the shape that both broadcast to, or None if they clash.
+
+    np.broadcast_shapes stops at 32 axes, and reports a huge result as a clash.
+    """
+    if shape1 == shape2:
+        return shape1
+    pairs = list(zip_longest(shape1[::-1], shape2[::-1], fillvalue=1))[::-1]
+    if any(abs(a - b) > 0 and 1 not in (a, b) for a, b in pairs):  # Dask's unknown length, NaN, fits any
+        return None
+    return tuple(b if a == 1 else a for a, b in pairs)

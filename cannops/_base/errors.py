@@ -1,4 +1,4 @@
-"""The error for a bad plan, blob or stored file, and the wording that all messages share."""
+"""The errors of cannops, and the wording that all messages share."""
 
 import difflib
 import functools
@@ -63,3 +63,31 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     if nearest:
         return f"did you mean {' or '.join(by_lower_case[each] for each in nearest)}?"
     return f"choose from {', '.join(by_lower_case.values())}"
+
+
+class NpuError(RuntimeError):
+    """A call into the Ascend runtime failed, or a kernel did.
+
+    `code` is the runtime's status, or None where cannops itself refused.
+
+    >>> try:
+    ...     device.empty(2**50, "uint8")
+    ... except npu.NpuError as error:
+    ...     error.code
+    207001
+    """
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class NpuUnavailable(NpuError):
+    """There is no runtime, device or kernel for the work, and nothing has been launched.
+
+    >>> try:
+    ...     npu.Device(99)
+    ... except npu.NpuUnavailable as error:
+    ...     print(error)
+    there is no NPU 99: the runtime sees 2
+    """

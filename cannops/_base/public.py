@@ -7,12 +7,16 @@ from typing import Any
 
 # Modules that pickles of release 0.1.0 name and that no longer exist, and where their contents are now.
 _MOVED = {
+    "cannops.npu._errors": "cannops.npu",
     "cannops.ops.layout": "cannops",
     "cannops.ops.nz": "cannops",
     "cannops.ops.placement": "cannops.ops.formats.placement",
     "cannops.ops.sparse_bincount": "cannops",
     "cannops.ops.tile": "cannops",
     "cannops.ops.tile_ops": "cannops",
+    "cannops.tiling.bincount": "cannops.tiling",
+    "cannops.tiling.elewise": "cannops.tiling",
+    "cannops.tiling.gcd": "cannops.tiling",
 }
 
 

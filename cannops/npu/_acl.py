@@ -12,7 +12,7 @@ from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uin
 from pathlib import Path
 from typing import Any
 
-from cannops.npu._errors import NpuError, NpuUnavailable
+from cannops._base.errors import NpuError, NpuUnavailable
 
 LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # the second is the older name of the same API
 DEFAULT_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")

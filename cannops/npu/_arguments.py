@@ -54,11 +54,8 @@ def pack_direct(parameters: Sequence[Parameter]) -> Arguments:
     return Arguments(lay_out([*parameters, NULL]))
 
 
-def pack_operator(parameters: Sequence[Parameter], workspace: int, tiling: bytes) -> Arguments:
-    """For an operator build: tensors, workspace, tiling pointer, overflow address, tiling."""
-    return with_tiling([*parameters, pointer(workspace)], [NULL], tiling)
-
-
-def pack_gcd(parameters: Sequence[Parameter], workspace: int, tiling: bytes) -> Arguments:
-    """The experimental Gcd ignores its tiling pointer and reads byte 40, so it has no overflow slot."""
-    return with_tiling([*parameters, pointer(workspace)], [], tiling)
+def pack_operator(
+    parameters: Sequence[Parameter], workspace: int, tiling: bytes, *, overflow_slot: bool = True
+) -> Arguments:
+    """For an operator build: tensors, workspace, tiling pointer, overflow address if it takes one, tiling."""
+    return with_tiling([*parameters, pointer(workspace)], [NULL] if overflow_slot else [], tiling)

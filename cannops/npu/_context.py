@@ -14,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from cannops._base.errors import NpuError
 from cannops.npu import _acl
-from cannops.npu._errors import NpuError
 
 
 class Resource(weakref.ref[object]):

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from cannops._base.arrays import as_array
-from cannops._base.dtypes import INT32_MAX
+from cannops._base.checks import checked_flag, checked_int, checked_shape
+from cannops._base.dtypes import INT32_MAX, SCALARS, as_dtype
+from cannops._base.errors import NpuError, NpuUnavailable, TilingError
 from cannops.npu import _acl, _operators, _search
 from cannops.npu._buffer import Buffer
 from cannops.npu._context import Context
-from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._kernel import Build, Kernel
 from cannops.npu._manifest import MAGICS, MAX_BINARY_BYTES, Manifest, read_file, read_manifest
-from cannops.tiling import LaunchPlan, Soc, TilingError
-from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_shape
+from cannops.tiling.plan import LaunchPlan
+from cannops.tiling.soc import Soc
 
 
 def is_available() -> bool:
@@ -91,7 +92,7 @@ class Device:
         >>> device.empty((2, 3), "float16").shape
         (2, 3)
         """
-        return Buffer(self, checked_shape(shape, "shape"), checked_dtype(dtype, "dtype"))
+        return Buffer(self, checked_shape(shape, "shape"), as_dtype(dtype, "dtype", SCALARS))
 
     def to_device(self, array: Any) -> Buffer:
         """A Buffer with a copy of `array`, in C order. For a Tile, pass its `data`.
@@ -101,7 +102,9 @@ class Device:
         """
         host = as_array(array, "array")
         with self._context.bound(), ExitStack() as undo:
-            buffer = undo.enter_context(self.empty(host.shape, checked_dtype(host.dtype, "array's dtype")))
+            buffer = undo.enter_context(
+                self.empty(host.shape, as_dtype(host.dtype, "array's dtype", SCALARS))
+            )
             host = np.asarray(host, buffer.dtype, order="C")
             buffer._copy(buffer._address(), host.ctypes.data, _acl.HOST_TO_DEVICE)
             undo.pop_all()

@@ -1,6 +1,7 @@
 """A binary loaded on a device, and its launches."""
 
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -9,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cannops._base.arrays import as_array
-from cannops._base.dtypes import SCALARS, Array, native
+from cannops._base.dtypes import SCALARS, Array
+from cannops._base.errors import NpuError, NpuUnavailable
+from cannops._specs import spec_of, spec_of_build
+from cannops._specs.spec import KernelSpec
 from cannops.npu import _acl, _arguments, _operators
 from cannops.npu._arguments import Arguments, Parameter
 from cannops.npu._buffer import Buffer
-from cannops.npu._errors import NpuError, NpuUnavailable
 from cannops.npu._manifest import Manifest
-from cannops.tiling import LaunchPlan
 from cannops.tiling.arguments import MAX_BLOCK_DIM, checked_int
-from cannops.tiling.bounds import bincount_extent
-from cannops.tiling.plan import Operand
+from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.structs import Struct
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Kernel:
 
     def __init__(self, device: "Device", build: Build) -> None:
         self._device, self._build = device, build
+        self._spec = KernelSpec(build.name) if build.manifest is None else spec_of_build(build.manifest)
         self._functions: dict[int, int] = {}
         context = device._context
         with context.bound():
@@ -65,9 +67,9 @@ class Kernel:
         >>> device.load("add/AddCustom.json").run(plan, np.float32([1, 2, 3]), np.float32([4, 5, 6]))
         array([5., 7., 9.], dtype=float32)
         """
-        device = self._device
+        device, spec = self._device, spec_of(plan)
         self._check_plan(plan)
-        tensors = bind_inputs(plan, inputs)
+        tensors = spec.bind_inputs(plan, inputs, _as_tensor, _to_host)
         # One turn for it all, so that a fault is raised by the call that caused it.
         with device._context.bound(), ExitStack() as temporaries, ExitStack() as results:
             buffers = [
@@ -83,7 +85,7 @@ class Kernel:
                 tiling=None if by_value else plan.tiling,
                 block_dim=plan.block_dim,
                 tiling_key=plan.tiling_key,
-                workspace_size=_operators.workspace_size(plan),
+                workspace_size=spec.workspace_size(plan),
                 schedule_mode=plan.schedule_mode,
                 local_memory_size=plan.local_memory_size,
             )
@@ -152,12 +154,10 @@ class Kernel:
         self._device._context.drop(self._binary)
 
     def _check_plan(self, plan: LaunchPlan) -> None:
-        if not isinstance(plan, LaunchPlan):
-            raise TypeError(f"plan must be a LaunchPlan; got {type(plan).__name__}")
         _operators.check_plan(plan, self._device.soc)
         if self._build.manifest is not None:
             _operators.check_build(self._build.manifest, plan)
-        elif plan.op != "elewise":
+        elif spec_of(plan).needs_own_build:
             raise NpuUnavailable(f"{plan.op} is an operator build; load its manifest, not the bare binary")
 
     def _attributes(self, block_dim: int, schedule_mode: int, local_memory_size: int) -> _acl.Options | None:
@@ -198,9 +198,9 @@ class Kernel:
             if workspace_size:
                 raise ValueError("without tiling= there is no workspace slot; pass a Buffer as an argument")
             return lambda parameters, _: _arguments.pack_direct(parameters)
-        is_gcd = manifest is not None and _operators.is_experimental_gcd(manifest)
-        pack = _arguments.pack_gcd if is_gcd else _arguments.pack_operator
-        return lambda parameters, workspace: pack(parameters, workspace, tiling)
+        return functools.partial(
+            _arguments.pack_operator, tiling=tiling, overflow_slot=self._spec.has_overflow_slot
+        )
 
     def _function(self, key: int) -> int:
         if self._binary.dropped:
@@ -217,11 +217,10 @@ class Kernel:
         try:
             return self._device.empty(size, "uint8")
         except NpuError as error:
-            manifest = self._build.manifest
-            if error.code == _acl.OUT_OF_MEMORY and manifest and manifest.implements("sparse_bincount"):
+            if error.code == _acl.OUT_OF_MEMORY and self._spec.workspace_advice:
                 raise NpuUnavailable(
-                    f"sparse_bincount's workspace of {size} bytes does not fit the device. Revisions from "
-                    "b6ff9d2 on need far less; with one of those, set CANNOPS_BINCOUNT_WORKSPACE=compact",
+                    f"{self._spec.op}'s workspace of {size} bytes does not fit the device. "
+                    + self._spec.workspace_advice,
                     error.code,
                 ) from error
             raise
@@ -244,27 +243,9 @@ def tiling_bytes(tiling: Any) -> bytes:
     return blob
 
 
-def bind_inputs(plan: LaunchPlan, inputs: Sequence[Any]) -> list[Buffer | Array]:
-    """The inputs, once they are known to be the tensors that the plan was made for."""
-    if plan.op == "sparse_bincount" and len(inputs) in (4, 5) and all(each is None for each in inputs[4:]):
-        inputs = (*inputs[:4], np.empty(0, np.float32))
-    if len(inputs) != len(plan.inputs):
-        names = ", ".join(operand.name for operand in plan.inputs)
-        raise TypeError(f"the plan takes {len(plan.inputs)} inputs ({names}); got {len(inputs)}")
-    pairs = zip(inputs, plan.inputs, strict=True)
-    tensors = [x if isinstance(x, Buffer) else as_array(x, operand.name) for x, operand in pairs]
-    for tensor, operand in zip(tensors, plan.inputs, strict=True):
-        check_tensor(tensor, operand, any_shape=plan.op == "elewise" or operand.size <= 1)
-    if plan.op == "sparse_bincount":  # the kernel takes the output's length from these two
-        dense_shape, size = (each.to_host() if isinstance(each, Buffer) else each for each in tensors[2:4])
-        bincount_extent(plan, dense_shape, size)
-    return tensors
+def _as_tensor(given: Any, operand: Operand) -> Buffer | Array:
+    return given if isinstance(given, Buffer) else as_array(given, operand.name)
 
 
-def check_tensor(tensor: Buffer | Array, operand: Operand, *, any_shape: bool) -> None:
-    if native(tensor.dtype) != operand.dtype:
-        raise TypeError(f"{operand.name} is {tensor.dtype}, but the plan was made for {operand.dtype}")
-    if tensor.shape != operand.shape and not (any_shape and np.prod(tensor.shape) == operand.size):
-        raise ValueError(
-            f"{operand.name} has shape {tensor.shape}, but the plan was made for {operand.shape}"
-        )
+def _to_host(tensor: Buffer | Array) -> Array:
+    return tensor.to_host() if isinstance(tensor, Buffer) else tensor

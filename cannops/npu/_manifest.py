@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cannops.npu._errors import NpuUnavailable
+from cannops._base.dtypes import C_TYPE_NAMES
+from cannops._base.errors import NpuUnavailable
 
 T = TypeVar("T")
 
@@ -19,7 +20,6 @@ MAGICS = {
     "FFTS_BINARY_MAGIC_ELF_MIX_AIV": 0x41415246,
     "RT_DEV_BINARY_MAGIC_ELF_AICUBE": 0x41494343,
 }
-DTYPE_ALIASES = {"float": "float32", "half": "float16", "bf16": "bfloat16", "double": "float64"}
 KEY_IN_NAME = re.compile(r".*_([0-9]{1,20})(?:_mix_ai[cv])?")
 CHIP_FOLDER = re.compile(r"ascend(310b|310p|350|910|910b|910_93|950)")
 FOLDER_SUFFIX = "_apt"  # the vendor installs many kernels of the 950 in a folder <op>_apt
@@ -96,7 +96,7 @@ def tiling_key(entry: Any) -> int:
 
 def dtype_names(support: dict[str, Any], side: str) -> tuple[str, ...]:
     names = (field(tensor, "dtype", str).lower() for tensor in field(support, side, list))
-    return tuple(DTYPE_ALIASES.get(name, name) for name in names)
+    return tuple(C_TYPE_NAMES.get(name, name) for name in names)
 
 
 def parse(path: Path, record: Any) -> Manifest:

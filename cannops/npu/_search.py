@@ -5,11 +5,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from cannops._base.errors import NpuUnavailable
+from cannops._specs import spec_of
+from cannops._specs.spec import KernelSpec
 from cannops.npu import _acl
-from cannops.npu._errors import NpuUnavailable
 from cannops.npu._manifest import FOLDER_SUFFIX, Manifest, read_manifest
 from cannops.npu._operators import check_build, check_folder
-from cannops.tiling import LaunchPlan, Soc
+from cannops.tiling.plan import LaunchPlan
+from cannops.tiling.soc import Soc
 
 KERNELS = "op_impl/ai_core/tbe/kernel"
 REASONS_SHOWN = 20
@@ -32,7 +35,7 @@ def vendor_packages(opp: Path) -> list[Path]:
     return sorted(vendors.glob("*/"))
 
 
-def operator_parents(op: str, chip: Soc) -> Iterator[Path]:
+def operator_parents(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
     """Yields the folders that hold a folder for each operator, the preferred one first."""
     family = str(chip.family).lower()
     for package in path_list("ASCEND_CUSTOM_OPP_PATH"):
@@ -41,31 +44,29 @@ def operator_parents(op: str, chip: Soc) -> Iterator[Path]:
     for opp in path_list("ASCEND_OPP_PATH") or [home / "opp" for home in homes]:
         for package in vendor_packages(opp):
             yield package / KERNELS / family
-        if op != "gcd":  # a built-in Gcd is never the experimental one
+        if spec.ships_with_cann:
             for group in "ops_math", "ops_legacy":
                 yield opp / "built-in" / KERNELS / family / group
 
 
-def kernel_folders(op: str, chip: Soc) -> Iterator[Path]:
-    """Yields the folders that may hold manifests of `op`, the preferred one first."""
-    family, names = str(chip.family).lower(), (op, op + FOLDER_SUFFIX)
+def kernel_folders(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
+    """Yields the folders that may hold manifests of the kernel, the preferred one first."""
+    family, names = str(chip.family).lower(), (spec.op, spec.op + FOLDER_SUFFIX)
     for root in path_list("CANNOPS_KERNEL_PATH"):
         yield root
         yield from (
             parent / name for parent in (root, root / family, root / KERNELS / family) for name in names
         )
-    yield from (parent / name for parent in operator_parents(op, chip) for name in names)
+    yield from (parent / name for parent in operator_parents(spec, chip) for name in names)
 
 
 def find_manifest(plan: LaunchPlan, chip: Soc) -> Manifest:
     """The first sound build that fits, or NpuUnavailable with what was wrong with the others."""
-    if plan.op == "elewise":
-        raise NpuUnavailable(
-            "an element-wise plan does not say what to compute, so no kernel can be chosen for it; "
-            "use device.load(path).run(plan, *inputs)"
-        )
+    spec = spec_of(plan)
+    if spec.why_never_installed:
+        raise NpuUnavailable(f"{spec.why_never_installed}; use device.load(path).run(plan, *inputs)")
     dtypes = tuple(operand.dtype.name for operand in plan.inputs + plan.outputs)
-    folders, reasons = list(kernel_folders(plan.op, chip)), []
+    folders, reasons = list(kernel_folders(spec, chip)), []
     for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
         try:
             manifest = read_manifest(path)

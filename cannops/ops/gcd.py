@@ -7,18 +7,15 @@ import numpy as np
 
 from cannops import _ext
 from cannops._base.arrays import as_array, as_output, is_lazy, scalar_like, written
-from cannops._base.checks import check_out_shape, dtype_of, position_of, result_dtype
-from cannops._base.dtypes import FLOATS, INTEGERS, NUMBERS, Array, DType, native
+from cannops._base.checks import broadcast_shape, check_out_shape, dtype_of, result_dtype
+from cannops._base.dtypes import NUMBERS, DType, native
 from cannops._base.memory import allocate, short_path_result
+from cannops._base.promotion import PROMOTED, weak_scalar
+from cannops._specs.gcd import check_finite
 from cannops.npu import Device
 from cannops.ops import lazy
-from cannops.ops.offload import gcd_on_device
-from cannops.ops.promotion import PROMOTED, weak_scalar
-from cannops.tiling import GcdTilingData
-from cannops.tiling.gcd import broadcast_shape
+from cannops.ops.gcd_on_device import gcd_on_device
 
-_FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
-_SEARCH_STEP = 1 << 16
 _SHORT_PATH_DTYPES = frozenset(NUMBERS)
 
 
@@ -54,20 +51,13 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
         target = allocate(shape, dtype)
     check_out_shape(target, shape)
     if target.size:
-        _check_finite(a, b, promoted, dtype)
+        check_finite(a, b, promoted, dtype)
     computed = None if device == "cpu" else gcd_on_device(device, a, b, promoted, dtype)
     if computed is None:
         _ext.kernels.gcd(a, b, target, promoted)
     else:
         target[...] = computed
     return scalar_like(target, x1, x2) if out is None else written(out)
-
-
-def run_tiling(tiling: GcdTilingData, x1: Array, x2: Array, y: Array) -> None:
-    """Runs a blob that the caller has proved to stay inside these packed arrays."""
-    promoted = PROMOTED[x1.dtype, x2.dtype]
-    _check_finite(x1, x2, promoted, y.dtype)
-    _ext.kernels.gcd_tiled(bytes(tiling), x1, x2, y, promoted)
 
 
 def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:
@@ -87,31 +77,3 @@ def _operand(x: Any, name: str) -> tuple[Any, DType | None]:
         return x, None
     array = x if is_lazy(x) else as_array(x, name)
     return array, dtype_of(array, name)
-
-
-def _check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:
-    """An integer result has no NaN, and `out` must not be touched before that is known."""
-    if promoted in INTEGERS or result in FLOATS:
-        return
-    for name, x in (("x1", x1), ("x2", x2)):
-        if native(x.dtype) in FLOATS:
-            limit = None if _ext.kernels.all_finite(x) else np.inf
-        else:
-            overflows = (
-                promoted == np.float16 and max(map(abs, _ext.kernels.value_range(x))) >= _FLOAT16_OVERFLOW
-            )
-            limit = _FLOAT16_OVERFLOW if overflows else None
-        if limit is not None and (first := _first_not_below(x, limit)) is not None:
-            raise ValueError(
-                f"{name}{position_of(first, x.shape)} is {x.flat[first]}, which is not finite in {promoted} and "
-                f"has no {result} gcd; ask for a float dtype to get NaN there"
-            )
-
-
-def _first_not_below(x: Array, limit: float) -> int | None:
-    for start in range(0, x.size, _SEARCH_STEP):
-        with np.errstate(invalid="ignore"):
-            below = np.abs(x.flat[start : start + _SEARCH_STEP].astype(np.float64)) < limit
-        if not below.all():
-            return start + int(below.argmin())
-    return None

@@ -1,5 +1,6 @@
 """Executes a LaunchPlan from its own bytes, on the CPU or an NPU."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,14 +8,15 @@ import numpy as np
 from cannops._base.arrays import like
 from cannops._base.dtypes import Array
 from cannops._base.literals import as_array_of
-from cannops.npu._kernel import bind_inputs
-from cannops.ops import replay
-from cannops.ops.offload import run_on_device
-from cannops.tiling.bounds import check_bounds
+from cannops._base.memory import allocate
+from cannops._specs import spec_of
+from cannops._specs.spec import Compute, KernelSpec
+from cannops.npu import Device
+from cannops.ops.offload import launch, offload
 from cannops.tiling.plan import LaunchPlan
 
 
-def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: replay.Compute | None = None) -> Any:
+def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: Compute | None = None) -> Any:
     """Computes what the device computes from `plan`'s tiling and key, and returns the output or outputs.
 
     `inputs` match `plan.inputs` in order, shape and dtype; absent weights may be left out. An edited blob
@@ -31,31 +33,28 @@ def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: replay.Com
     >>> cannops.run(plan, [1, 2, 3], [10, 20, 30], compute=np.add)
     array([11, 22, 33], dtype=int8)
     """
-    if not isinstance(plan, LaunchPlan):
-        raise TypeError(
-            f"plan must be a LaunchPlan, from a planner or LaunchPlan.load; got {type(plan).__name__}"
-        )
-    if compute is not None and plan.op != "elewise":
+    spec = spec_of(plan)
+    if compute is not None and not spec.takes_compute:
         raise TypeError(f"compute is for element-wise plans, and this one is for {plan.op}")
-    check_bounds(plan)
-    given = _as_arrays(plan, inputs)
+    spec.check_bounds(plan)
+    given = spec.bind_inputs(plan, inputs, lambda x, to: as_array_of(x, to.dtype, to.name), np.asarray)
     arrays = [
         np.require(array, operand.dtype, ["C", "A"]).reshape(operand.shape)
         for array, operand in zip(given, plan.inputs, strict=True)
     ]
 
-    result = None if device == "cpu" else run_on_device(device, plan, arrays)
-    if result is None:
-        result = replay.on_cpu(plan, arrays, compute)
-    outputs = result if isinstance(result, tuple) else (result,)
-    if plan.op == "elewise":
+    outputs = None if device == "cpu" else offload(device, lambda npu: _on_device(npu, spec, plan, arrays))
+    if outputs is None:
+        outputs = tuple(allocate(shape, dtype, zeroed=True) for _, shape, dtype in plan.outputs)
+        spec.replay(plan, arrays, outputs, compute)
+    if spec.takes_any_shape:
         outputs = tuple(y.reshape(given[0].shape) if y.size == given[0].size else y for y in outputs)
-    outputs = tuple(like(output, *inputs) for output in outputs)
-    return outputs[0] if len(outputs) == 1 else outputs
+    results = tuple(like(output, *inputs) for output in outputs)
+    return results[0] if len(results) == 1 else results
 
 
-def _as_arrays(plan: LaunchPlan, inputs: tuple[Any, ...]) -> list[Array]:
-    pairs = zip(inputs, plan.inputs, strict=False)
-    converted = [x if x is None else as_array_of(x, operand.dtype, operand.name) for x, operand in pairs]
-    # The device's own check of count, shapes and dtypes, so that both executors refuse the same inputs.
-    return [np.asarray(each) for each in bind_inputs(plan, [*converted, *inputs[len(converted) :]])]
+def _on_device(npu: Device, spec: KernelSpec, plan: LaunchPlan, inputs: Sequence[Array]) -> tuple[Array, ...]:
+    spec.check_device_inputs(plan, inputs)
+    outputs = launch(npu, plan, *inputs)
+    spec.check_device_outputs(plan, outputs)
+    return outputs

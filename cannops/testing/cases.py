@@ -15,17 +15,15 @@ from cannops._base.dtypes import FLOATS, Array, DType
 from cannops._base.errors import suggestion
 from cannops._base.memory import allocate
 from cannops._base.writing import write_files
+from cannops._specs import samples, spec_of
 from cannops.ops.formats.layout import TileLayout
 from cannops.ops.run import run
 from cannops.ops.sigmoid import sigmoid
 from cannops.ops.tiles import instructions
 from cannops.ops.tiles.tile import Tile
-from cannops.testing import samples
 from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import DataFile, TileRegion, array_contents
 from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence, checked_shape
-from cannops.tiling.bincount import Key
-from cannops.tiling.bounds import check_bounds
 from cannops.tiling.plan import LaunchPlan, Operand, checked_operand, operand_as_json
 from cannops.tiling.sigmoid import DTYPES as SIGMOID_DTYPES
 
@@ -34,6 +32,9 @@ MANIFEST, GOLDEN, OUTPUT, TILING = "manifest.json", "golden.bin", "output.bin", 
 _KEYS = ("op", "seed", "inputs", "output", "tolerance", "tile", "compute", "plan")
 
 TILE_OPS = ("tadd", "tsub", "tmul", "tmax", "tmin")
+
+# Where exp overflows in float16 and float32, and where the result leaves each of them.
+SIGMOID_TAILS = (-11.1, -17.5, -20.0, -88.0, -89.0, -104.0, 17.5, 100.0)
 
 # What an element-wise case can compute, and from how many inputs. A manifest holds a name, never code.
 COMPUTES: dict[str, tuple[Callable[..., Any], int]] = {
@@ -64,7 +65,7 @@ class Case:
 
     @classmethod
     def of_plan(cls, plan: LaunchPlan, compute: str | None) -> "Case":
-        check_bounds(plan)
+        spec_of(plan).check_bounds(plan)
         if len(plan.outputs) != 1:
             raise ValueError(f"a case has one output, and the plan has {len(plan.outputs)}")
         if compute is not None:
@@ -72,7 +73,7 @@ class Case:
                 raise ValueError(
                     f"unknown compute {reprlib.repr(compute)}; choose from {', '.join(COMPUTES)}"
                 )
-            if plan.op != "elewise":
+            if not spec_of(plan).takes_compute:
                 raise ValueError(f"compute is for element-wise plans, and this one is for {plan.op}")
             if (count := COMPUTES[compute][1]) != len(plan.inputs):
                 raise ValueError(f"{compute} takes {count} inputs, and the plan has {len(plan.inputs)}")
@@ -96,12 +97,11 @@ class Case:
         for _, shape, dtype in (*self.inputs, self.output):
             allocate(shape, dtype)  # a prompt MemoryError, before any is filled
         rng = np.random.default_rng(self.seed)
-        if self.plan is not None and self.op == "gcd":
-            return samples.gcd_inputs(self.plan, rng)
-        if self.plan is not None and self.op == "sparse_bincount":
-            return samples.bincount_inputs(self.plan, rng)
-        extra = samples.SIGMOID_TAILS if "sigmoid" in (self.op, self.compute) else ()
-        return samples.elementwise_inputs(self.inputs, rng, extra)
+        if "sigmoid" in (self.op, self.compute):
+            return samples.elementwise_inputs(self.inputs, rng, SIGMOID_TAILS)
+        if self.plan is not None:
+            return spec_of(self.plan).sample_inputs(self.plan, rng)
+        return samples.elementwise_inputs(self.inputs, rng)
 
     def execute(self, inputs: Sequence[Array], device: str = "cpu") -> Array:
         if self.plan is not None:
@@ -238,11 +238,11 @@ def tile_region(
 
 def _plan_tolerance(plan: LaunchPlan, compute: str | None) -> Tolerance:
     dtype = plan.outputs[0].dtype
-    if plan.op == "elewise" and dtype in FLOATS:
-        return _sigmoid_tolerance(dtype) if compute == "sigmoid" else Tolerance(ulp=1)
-    # Counts, flags and ordered sums have one right answer; the other keys promise no particular bits.
-    unordered = plan.tiling_key & (Key.WEIGHTED | Key.BINARY_OUTPUT | Key.DETERMINISTIC) == Key.WEIGHTED
-    return Tolerance(ulp=2) if plan.op == "sparse_bincount" and unordered else Tolerance()
+    if dtype not in FLOATS:
+        return Tolerance()
+    return (
+        _sigmoid_tolerance(dtype) if compute == "sigmoid" else Tolerance(spec_of(plan).tolerance_in_ulp(plan))
+    )
 
 
 def _sigmoid_tolerance(dtype: DType) -> Tolerance:

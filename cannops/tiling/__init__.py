@@ -1,15 +1,33 @@
 """Tiling structs and launch plans whose bytes equal the vendor's."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from cannops._base import public as _public
 from cannops._base.errors import TilingError
-from cannops.tiling.bincount import plan_sparse_bincount
-from cannops.tiling.elewise import plan_elewise
-from cannops.tiling.gcd import plan_gcd
 from cannops.tiling.plan import LaunchPlan
 from cannops.tiling.sigmoid import sigmoid_tmp_size
 from cannops.tiling.soc import Soc
 from cannops.tiling.structs import define_struct, struct_dtype
 from cannops.tiling.vendor_structs import EleWiseParam, GcdTilingData, SparseBincountTilingData
+
+if TYPE_CHECKING:
+    from cannops._specs.elewise import plan_elewise
+    from cannops._specs.gcd import plan_gcd
+    from cannops._specs.sparse_bincount import plan_sparse_bincount
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Offers each kernel's planner as plan_OP. They are built on this package, so they load on first use."""
+        specs = importlib.import_module("cannops._specs").SPECS if name.startswith("plan_") else {}
+        if (spec := specs.get(name.removeprefix("plan_"))) is None:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        spec.planner.__module__ = __name__
+        return globals().setdefault(name, spec.planner)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "EleWiseParam",

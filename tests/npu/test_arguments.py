@@ -9,7 +9,7 @@ from npu.harness import A5, load_bare, write_binary
 
 from cannops import npu
 from cannops.npu import _acl
-from cannops.npu._arguments import Parameter, pack_direct, pack_gcd, pack_operator, pointer
+from cannops.npu._arguments import Parameter, pack_direct, pack_operator, pointer
 from cannops.tiling import define_struct
 
 
@@ -23,7 +23,10 @@ def slots(*values):
 
 def test_gcd_has_its_tiling_at_byte_40():
     tiling = bytes(range(1, 209))
-    assert pack_gcd(pointers(1, 2, 3), 0, tiling) == (slots(1, 2, 3, 0, 0) + tiling + bytes(16), (32, 40))
+    assert pack_operator(pointers(1, 2, 3), 0, tiling, overflow_slot=False) == (
+        slots(1, 2, 3, 0, 0) + tiling + bytes(16),
+        (32, 40),
+    )
 
 
 def test_sparse_bincount():

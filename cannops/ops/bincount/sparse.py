@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from cannops import _ext
 from cannops._base.arrays import as_output, like, written
 from cannops._base.checks import checked_int
-from cannops._base.dtypes import FLOAT32, INTEGERS, Array
+from cannops._base.dtypes import FLOAT32, INTEGERS
 from cannops.npu import Device
 from cannops.ops.bincount.counting import (
     Histogram,
@@ -17,9 +16,7 @@ from cannops.ops.bincount.counting import (
     sum_dtype,
     summation_of,
 )
-from cannops.ops.offload import sparse_bincount_on_device
-from cannops.tiling import SparseBincountTilingData
-from cannops.tiling.bincount import Key
+from cannops.ops.bincount.on_device import sparse_bincount_on_device
 
 
 def sparse_bincount(
@@ -85,19 +82,3 @@ def sparse_bincount(
     else:
         histogram.result[...] = computed
     return like(histogram.result, indices, values, weights) if out is None else written(out)
-
-
-def run_tiling(
-    tiling: SparseBincountTilingData, key: int, indices: Array, values: Array, weights: Array, output: Array
-) -> None:
-    """Runs a blob and key that the caller has proved to stay inside these packed arrays."""
-    one_row, count = key & Key.ONE_DIMENSIONAL, tiling.num_values
-    output[...] = 0
-    _ext.kernels.bincount(
-        values[:count],
-        weights[:count] if key & Key.WEIGHTED else None,
-        output[0] if one_row else output,
-        summation_of(*(bool(key & bit) for bit in (Key.BINARY_OUTPUT, Key.DETERMINISTIC, Key.PRECISE))),
-        rows=None if one_row else indices.reshape(-1),
-        blob=bytes(tiling),
-    )

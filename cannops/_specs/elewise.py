@@ -1,17 +1,23 @@
-"""Plans a kernel made from ATVC's element-wise template."""
+"""A kernel made from ATVC's element-wise template."""
 
 import bisect
-from collections.abc import Sequence
-from typing import Any
+import inspect
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cannops._base.dtypes import INT32_MAX, UINT32_MAX, DType
+from cannops._base.dtypes import INT32_MAX, UINT32_MAX, Array, DType
 from cannops._base.errors import TilingError, wrong_type
+from cannops._specs import samples
+from cannops._specs.spec import Build, Compute, Option, PlannedKernel, apply_compute, check_key
 from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
-from cannops.tiling.vendor_structs import TILE_GRANULE, EleWiseParam
+from cannops.tiling.vendor_structs import TILE_GRANULE, EleWiseParam, broken_rule
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 FAMILIES = ("Ascend910B", "Ascend910_93", "Ascend310B", "Ascend310P")
 
@@ -67,7 +73,7 @@ def plan_elewise(
     per_core = count // block_num
     wanted_tile = per_core // factors[bisect.bisect_left(splits, per_core)]
     tile = max(min(wanted_tile, largest_tile) // TILE_GRANULE, 1) * TILE_GRANULE
-    check_tile_fits(tile, queued_bytes * buffers + temp_bytes, chip, "ub_bytes")
+    _check_tile_fits(tile, queued_bytes * buffers + temp_bytes, chip, "ub_bytes")
 
     tiles, tail_elements = divmod(count, tile)
     tiles_per_core, tail_cores = divmod(tiles, block_num)
@@ -90,7 +96,84 @@ def plan_elewise(
     )
 
 
-def check_tile_fits(tile: int, bytes_per_element: int, chip: Soc, field: str) -> None:
+def _hyper_parameter_options() -> Iterator[Option]:
+    for name, parameter in inspect.signature(plan_elewise).parameters.items():
+        if parameter.kind is parameter.KEYWORD_ONLY and name != "soc":
+            kind: Any = {int: "integer", float: "real", tuple: "integers"}[type(parameter.default)]
+            yield Option(f"--{name.replace('_', '-')}", kind, f"ATVC's default: {parameter.default}")
+
+
+class EleWise(PlannedKernel):
+    struct = EleWiseParam
+    planner = staticmethod(plan_elewise)
+    options = (
+        Option("count", "integer", "elements per tensor"),
+        Option("--inputs", "dtypes", "such as float16,float16", required=True),
+        Option("--outputs", "dtypes", "one for each output", required=True),
+        Option("--temps", "dtypes", "one for each temporary tensor"),
+        *_hyper_parameter_options(),
+    )
+    families = FAMILIES
+    takes_compute = True
+    takes_any_shape = True
+    needs_own_build = False
+    why_never_installed = (
+        "an element-wise plan does not say what to compute, so no kernel can be chosen for it"
+    )
+
+    def check_bounds(self, plan: LaunchPlan) -> None:
+        check_key(plan, 0)
+        param, operands = plan.tiling, plan.inputs + plan.outputs
+        if param.n_buffer_num == 0:
+            raise broken_rule("n_buffer_num", 0, "the kernel needs a buffer")
+        queued_bytes = sum(operand.dtype.itemsize for operand in operands)
+        _check_tile_fits(param.tiled_cnt, queued_bytes * param.n_buffer_num, plan.soc, "tiled_cnt")
+        end = max((start + count for start, count in _working_ranges(plan)), default=0)
+        for operand in operands:
+            if end > operand.size:
+                message = (
+                    f"the cores' ranges reach element {end - 1} of {operand.name}, which has {operand.size}"
+                )
+                raise TilingError(message, "tiling")
+
+    def replay(
+        self, plan: LaunchPlan, inputs: Sequence[Array], outputs: Sequence[Array], compute: Compute | None
+    ) -> None:
+        """Calls `compute` on one tile at a time, in the cores' order."""
+        if not callable(compute):
+            raise TypeError(
+                f"on the CPU an element-wise plan needs a function as compute, such as np.add; got {compute!r}"
+            )
+        sources, targets = [x.reshape(-1) for x in inputs], [y.reshape(-1) for y in outputs]
+        tile_length = plan.tiling.tiled_cnt
+        for start, count in _working_ranges(plan):
+            for first in range(start, start + count, tile_length):
+                tile = slice(first, min(first + tile_length, start + count))
+                apply_compute(compute, [x[tile] for x in sources], [y[tile] for y in targets], plan.outputs)
+
+    def recognises(self, build: Build) -> bool:
+        return False  # these kernels go by any name
+
+    def sample_inputs(self, plan: LaunchPlan, rng: "Generator") -> list[Array]:
+        return samples.elementwise_inputs(plan.inputs, rng)
+
+    def tolerance_in_ulp(self, plan: LaunchPlan) -> int:
+        return 1
+
+
+SPEC = EleWise("elewise")
+
+
+def _working_ranges(plan: LaunchPlan) -> list[tuple[int, int]]:
+    """Returns the (start, count) of each launched core that passes the kernel's check and has work."""
+    param = plan.tiling
+    if any(param._block_problems(0)):  # these rules fail on every core alike
+        return []
+    ranges = map(param.block_range, range(min(plan.block_dim, param.block_num)))
+    return [(start, count) for start, count in ranges if count]
+
+
+def _check_tile_fits(tile: int, bytes_per_element: int, chip: Soc, field: str) -> None:
     needed = tile * bytes_per_element
     if needed > chip.ub_bytes:
         message = f"tiles of {tile} elements need {needed} bytes of UB, and the chip has {chip.ub_bytes}"

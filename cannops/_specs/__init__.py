@@ -1,0 +1,34 @@
+"""One description for each planned kernel. Plans, launches, cases and the command know kernels only from here."""
+
+import importlib
+
+from cannops._base.errors import wrong_type
+from cannops._specs.spec import Build, KernelSpec, PlannedKernel
+from cannops.tiling.plan import LaunchPlan
+
+# Each of these modules holds its description as SPEC.
+_MODULES = (
+    "gcd",
+    "sparse_bincount",
+    "elewise",
+)
+
+SPECS: dict[str, PlannedKernel] = {op: importlib.import_module(f"{__name__}.{op}").SPEC for op in _MODULES}
+
+
+def spec_of(plan: LaunchPlan) -> KernelSpec:
+    """Returns the description of the plan's kernel, which for a user's own operator is the generic one."""
+    if not isinstance(plan, LaunchPlan):
+        raise TypeError(
+            f"plan must be a LaunchPlan, from a planner or LaunchPlan.load; got {type(plan).__name__}"
+        )
+    if (spec := SPECS.get(plan.op)) is None:
+        return KernelSpec(plan.op)
+    if plan.tiling._layout != spec.struct._layout:
+        raise wrong_type("tiling", f"a {spec.struct.__name__} in a plan for {plan.op}", plan.tiling)
+    return spec
+
+
+def spec_of_build(build: Build) -> KernelSpec:
+    """Returns the description of the kernel that `build` is known to be, or else the generic one."""
+    return next((spec for spec in SPECS.values() if spec.recognises(build)), KernelSpec(build.name))

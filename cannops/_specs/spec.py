@@ -1,0 +1,210 @@
+"""The questions that cannops asks about a kernel, with the answers that hold when nothing is known of it."""
+
+import math
+from collections.abc import Callable, Sequence, Set
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
+
+import numpy as np
+
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import FLOATS, Array, DType, native
+from cannops._base.errors import TilingError
+from cannops._specs import samples
+from cannops.tiling.plan import LaunchPlan, Operand
+from cannops.tiling.structs import Struct
+from cannops.tiling.vendor_structs import broken_rule
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
+
+Compute: TypeAlias = Callable[..., Any]
+
+
+class Tensor(Protocol):
+    """An array on the host or on a device."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DType: ...
+
+
+AnyTensor = TypeVar("AnyTensor", bound=Tensor)
+
+
+class Build(Protocol):
+    """What a manifest says of a compiled operator."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def tiling_size(self) -> int: ...
+    @property
+    def keys(self) -> Set[int] | None: ...
+    @property
+    def synchronises_cores(self) -> bool: ...
+    def implements(self, op: str) -> bool: ...
+
+
+class Option(NamedTuple):
+    """An argument of `cannops plan`. It goes to the planner's `parameter`, which defaults to its own name."""
+
+    name: str  # "size" is positional, and "--size" is an option
+    kind: Literal["integer", "integers", "real", "dtype", "dtypes", "flag"]
+    help: str
+    parameter: str | None = None
+    required: bool = False
+    value: Any = True  # what a flag passes
+
+
+class KernelSpec:
+    """The description of a user's own operator: cannops knows its operands, and takes its tiling on trust."""
+
+    families: tuple[str, ...] | None = None  # the chip families that it is built for; None is any
+    takes_compute = True  # the plan does not say what is computed, so the CPU needs a function
+    takes_any_shape = False  # an input need only have the planned number of elements
+
+    needs_own_build = False  # it launches only from a manifest that bears its name
+    needs_core_per_block = False  # block_dim cannot exceed the chip's vector cores
+    has_overflow_slot = True  # an overflow address follows the tiling pointer among its arguments
+    ships_with_cann = True  # CANN's built-in operator of this name takes this tiling
+    why_never_installed: str | None = None  # set if no build can be found by the operator's name
+    missing_key_advice = ""  # ends the message about a build that lacks a tiling key
+    workspace_advice = ""  # set if a workspace that does not fit the device has a remedy
+
+    def __init__(self, op: str) -> None:
+        self.op = op
+
+    # Both executors.
+
+    def check_bounds(self, plan: LaunchPlan) -> None:
+        """Raises a TilingError if the tiling and key would take the kernel outside the plan's operands.
+
+        This is weaker than a struct's own `check`: a tiling that covers only part of the output, or walks an
+        input in an odd way, passes here, so that its effect can be observed.
+        """
+
+    def bind_inputs(
+        self,
+        plan: LaunchPlan,
+        inputs: Sequence[Any],
+        as_tensor: Callable[[Any, Operand], AnyTensor],
+        to_host: Callable[[AnyTensor], Array],
+    ) -> list[AnyTensor]:
+        """Returns `as_tensor` of each input, or raises unless they are the tensors that the plan was made for."""
+        if len(inputs) != len(plan.inputs):
+            names = ", ".join(operand.name for operand in plan.inputs)
+            raise TypeError(f"the plan takes {len(plan.inputs)} inputs ({names}); got {len(inputs)}")
+        tensors = list(map(as_tensor, inputs, plan.inputs))
+        for tensor, (name, shape, dtype) in zip(tensors, plan.inputs, strict=True):
+            if native(tensor.dtype) != dtype:
+                raise TypeError(f"{name} is {tensor.dtype}, but the plan was made for {dtype}")
+            size = math.prod(shape)
+            any_shape = self.takes_any_shape or size <= 1
+            if tensor.shape != shape and not (any_shape and math.prod(tensor.shape) == size):
+                raise ValueError(f"{name} has shape {tensor.shape}, but the plan was made for {shape}")
+        return tensors
+
+    # The CPU.
+
+    def replay(
+        self, plan: LaunchPlan, inputs: Sequence[Array], outputs: Sequence[Array], compute: Compute | None
+    ) -> None:
+        """Writes what the device would into the zeroed `outputs`. The plan has passed `check_bounds`."""
+        if not callable(compute):
+            raise TypeError(
+                f"cannops does not know what {self.op} computes, so on the CPU it needs a function as "
+                f"compute; got {compute!r}"
+            )
+        apply_compute(compute, inputs, outputs, plan.outputs)
+
+    # The device.
+
+    def recognises(self, build: Build) -> bool:
+        """Returns whether `build` is this kernel."""
+        return build.implements(self.op)
+
+    def objection_to(self, build: Build) -> str | None:
+        """Returns why a build of this name cannot be launched, as the rest of a sentence that names its file."""
+        return None
+
+    def check_launch(self, plan: LaunchPlan) -> None:
+        """Raises a TilingError for launch parameters under which the kernel would misbehave."""
+
+    def workspace_size(self, plan: LaunchPlan) -> int:
+        """Returns the bytes of workspace to allocate."""
+        return plan.workspace_size
+
+    def check_device_inputs(self, plan: LaunchPlan, inputs: Sequence[Array]) -> None:
+        """Raises a ValueError for values on which the device would differ from the CPU."""
+
+    def check_device_outputs(self, plan: LaunchPlan, outputs: Sequence[Array]) -> None:
+        """Raises a ValueError for results which show that the device may have differed from the CPU."""
+
+    # Test cases.
+
+    def sample_inputs(self, plan: LaunchPlan, rng: "Generator") -> list[Array]:
+        """Returns inputs for a test of the kernel, all within its domain."""
+        return samples.modest_inputs(plan.inputs, rng)
+
+    def tolerance_in_ulp(self, plan: LaunchPlan) -> int:
+        """Returns how many representable values a correct kernel's float output may be from the golden one."""
+        return 1
+
+
+class PlannedKernel(KernelSpec):
+    """The description of a kernel that cannops can plan and replay. Each module of this package defines one."""
+
+    struct: type[Struct]
+    planner: Callable[..., LaunchPlan]
+    options: Sequence[Option]
+
+    takes_compute = False
+    needs_own_build = True
+    needs_core_per_block = True
+
+    def tolerance_in_ulp(self, plan: LaunchPlan) -> int:
+        return 0
+
+
+def operands_of(plan: LaunchPlan, input_count: int) -> tuple[Operand, ...]:
+    """Returns the plan's inputs and then its one output, or raises if it has another number of either."""
+    if (len(plan.inputs), len(plan.outputs)) != (input_count, 1):
+        found = f"{len(plan.inputs)} and {len(plan.outputs)}"
+        raise TilingError(f"{plan.op} has {input_count} inputs and 1 output; the plan has {found}", "inputs")
+    return plan.inputs + plan.outputs
+
+
+def check_key(plan: LaunchPlan, highest: int) -> None:
+    """Raises unless the plan's tiling key is one of 0 to `highest`."""
+    if plan.tiling_key > highest:
+        raise broken_rule("tiling_key", plan.tiling_key, f"the {plan.op} kernel has none above {highest}")
+
+
+def check_reach(field: str, value: object, last: int, operand: Operand) -> None:
+    """Blames `field` if `last`, the highest index that it makes the kernel touch, is outside `operand`."""
+    if last >= operand.size:
+        rule = f"that reaches element {last} of {operand.name}, which has {operand.size}"
+        raise broken_rule(field, value, rule)
+
+
+def apply_compute(
+    compute: Compute, sources: Sequence[Array], targets: Sequence[Array], operands: Sequence[Operand]
+) -> None:
+    """Stores `compute(*sources)` in `targets`, which are the outputs `operands` or equal parts of them."""
+    views = [source.view() for source in sources]
+    for view in views:  # these are the caller's arrays, and np.negative(x1, x2) would overwrite x2
+        view.flags.writeable = False
+    returned = compute(*views)
+    results = returned if isinstance(returned, tuple) else (returned,)
+    if len(results) != len(targets):
+        raise ValueError(f"compute returned {len(results)} results for {len(targets)} outputs")
+    for result, target, (name, _, dtype) in zip(results, targets, operands, strict=True):
+        array = as_array(result, "compute's result")
+        if array.shape != target.shape:
+            raise ValueError(f"compute returned shape {array.shape} where {name} takes {target.shape}")
+        # Rounding a wider float is what a kernel does too. Narrowing an integer would wrap unnoticed.
+        rounds = array.dtype in FLOATS and dtype in FLOATS
+        if not rounds and not np.can_cast(array.dtype, dtype):
+            raise TypeError(f"compute returned {array.dtype} for {name}, which is {dtype}; cast it")
+        target[...] = array.astype(dtype, copy=False)
