@@ -39,10 +39,10 @@ test-slow: $(VENV)/installed
 lint: $(VENV)/installed $(VENV)/group-lint
 	ruff check .
 	ruff format --check .
-	cython-lint cannops/_ext/*.pyx cannops/_ext/*.pxd cannops/_ext/*.pxi
+	cython-lint cannops/_ext/*/*.pyx cannops/_ext/*/*.pxd
 	mypy
 	cd $(VENV) && stubtest --ignore-unused-allowlist --allowlist $(CURDIR)/tools/stubtest_allowlist.txt \
-		cannops._ext._cpu cannops._ext._structs cannops._ext._kernels_baseline
+		$(subst /,.,$(basename $(wildcard cannops/_ext/*.pyi cannops/_ext/*/*.pyi)))
 
 bench: $(VENV)/installed $(VENV)/group-bench
 	python benchmarks/race.py $(ARGS)
@@ -90,4 +90,4 @@ test-nehalem: $(VENV)/installed
 		"$$(python -c 'import sysconfig; print(sysconfig.get_path("platlib"))')" $(or $(ARGS),$(EMULATED))
 
 clean:
-	rm -rf $(VENV) build dist wheelhouse cannops.egg-info cannops/_ext/*.so
+	rm -rf $(VENV) build dist wheelhouse cannops.egg-info cannops/_ext/*/*.so

@@ -1,40 +1,42 @@
-"""Builds the Cython extensions: the shared modules once, the kernels once per instruction-set level."""
+"""Builds the Cython extensions: each kernel family once for each instruction-set level, and the rest once."""
 
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy
+from Cython import Tempita
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 SOURCES = Path("cannops/_ext")
-
-# Kernel module -> the flags of its level. A level whose flags the compiler refuses is left out.
-LEVELS = {
-    "_kernels_baseline": [],
-    "_kernels_x86_64_v3": ["-march=x86-64-v3"],
-}
+HEADERS = SOURCES / "core"
+GENERATED = Path("build/levels")
+JOBS = min(os.cpu_count() or 1, 8)
 
 # CFLAGS replaces Python's own flags, so all that the kernels rely on is spelled out.
 FLAGS = [
     "-O3",
     "-g0",
-    "-fno-strict-aliasing",  # kernels view one buffer as floats and as bits
+    "-fno-strict-aliasing",  # Kernels view one buffer as floats and as bits.
     "-fno-math-errno",
-    "-fno-trapping-math",  # lets a float select vectorise
-    "-ffp-contract=off",  # a multiply-add is fused only where the source says so
+    "-fno-trapping-math",  # This lets a float select vectorise.
+    "-ffp-contract=off",  # A multiply-add is fused only where the source says so.
 ]
 
-# Taken where the compiler knows them.
+# These are taken where the compiler knows them.
 OPTIONAL_FLAGS = [
-    "-mstringop-strategy=libcall",  # GCC's inline `rep movs` is slow for a few hundred bytes
+    "-mstringop-strategy=libcall",  # GCC's inline `rep movs` is slow for a few hundred bytes.
+    "-Wno-unused-function",  # Cython writes converters for structs that never reach Python.
 ]
 
 OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n"
+OPENMP_MODULE = "cannops._ext.core.threads"  # It has the only parallel region.
 
 
 class BuildExtensions(build_ext):
@@ -56,40 +58,69 @@ class BuildExtensions(build_ext):
                 "Use GCC, or install Clang's libomp, and build again.",
                 file=sys.stderr,
             )
-        self.extensions = [each for each in self.extensions if self.accepts(each.extra_compile_args)]
+        wanted = {tuple(extension.extra_compile_args) for extension in self.extensions}
+        accepted = {flags for flags in wanted if self.accepts(list(flags))}
+        self.extensions = [each for each in self.extensions if tuple(each.extra_compile_args) in accepted]
         if not self.extensions:
             sys.exit("error: cannops needs a working C compiler, GCC or Clang")
         optional = [flag for flag in OPTIONAL_FLAGS if self.accepts([flag, "-Werror"])]
         for extension in self.extensions:
-            extension.extra_compile_args += threading + optional
-            extension.extra_link_args += threading
-        self.parallel = self.parallel or min(os.cpu_count() or 1, 4)
+            extension.extra_compile_args += optional
+            if extension.name == OPENMP_MODULE:
+                extension.extra_compile_args += threading
+                extension.extra_link_args += threading
+        self.parallel = self.parallel or JOBS
         super().build_extensions()
 
 
-def extension(source: Path) -> Extension:
+def extension(module: Path, source: Path, flags: tuple[str, ...] = ()) -> Extension:
     return Extension(
-        f"cannops._ext.{source.stem}",
+        ".".join(module.parts),
         [str(source)],
-        include_dirs=[str(SOURCES), numpy.get_include()],
+        include_dirs=[str(HEADERS), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_1_7_API_VERSION"), ("CYTHON_CLINE_IN_TRACEBACK", "0")],
-        extra_compile_args=FLAGS + LEVELS.get(source.stem, []),
-        depends=[str(header) for header in SOURCES.glob("*.h")],
+        extra_compile_args=[*FLAGS, *flags],
+        depends=[str(header) for header in HEADERS.glob("*.h")],
     )
 
 
-setup(
-    cmdclass={"build_ext": BuildExtensions},
-    ext_modules=cythonize(
-        [extension(source) for source in sorted(SOURCES.glob("*.pyx"))],
-        build_dir="build/cython",
-        compiler_directives={
-            "language_level": 3,
-            "boundscheck": False,
-            "wraparound": False,
-            "cdivision": True,
-            "auto_pickle": False,
-            "autotestdict": False,
-        },
-    ),
-)
+def family_source(folder: Path) -> str:
+    template = folder / "kernels.pyx.tp"
+    if template.exists():
+        return Tempita.sub(template.read_text(encoding="utf-8"), folder=folder)
+    return (folder / "kernels.pyx").read_text(encoding="utf-8")
+
+
+def extensions() -> Iterator[Extension]:
+    listed = runpy.run_path(str(SOURCES / "levels.py"))
+    for family in listed["FAMILIES"]:
+        text = family_source(SOURCES / family)
+        for level in listed["LEVELS"]:
+            # Cython needs a file for each module. One that has not changed keeps its date, and is not rebuilt.
+            source = GENERATED / family / f"{level.module}.pyx"
+            if not source.exists() or source.read_text(encoding="utf-8") != text:
+                source.parent.mkdir(parents=True, exist_ok=True)
+                source.write_text(text, encoding="utf-8")
+            yield extension(SOURCES / family / level.module, source, level.flags)
+    for source in sorted(SOURCES.glob("*/*.pyx")):
+        if source.stem != "kernels":
+            yield extension(source.with_suffix(""), source)
+
+
+if __name__ == "__main__":  # Cython's worker processes may import this file.
+    setup(
+        cmdclass={"build_ext": BuildExtensions},
+        ext_modules=cythonize(
+            list(extensions()),
+            build_dir="build/cython",
+            nthreads=JOBS,
+            compiler_directives={
+                "language_level": 3,
+                "boundscheck": False,
+                "wraparound": False,
+                "cdivision": True,
+                "auto_pickle": False,
+                "autotestdict": False,
+            },
+        ),
+    )

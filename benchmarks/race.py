@@ -27,14 +27,16 @@ def best_of_burst(call: contests.Call) -> float:
 
 def on_baseline(call: contests.Call) -> contests.Call:
     def switched() -> object:
-        chosen, _ext.kernels = _ext.kernels, baseline
+        vars(_ext.kernels).update(baseline)
         try:
             return call()
         finally:
-            _ext.kernels = chosen
+            vars(_ext.kernels).update(chosen)
 
-    from cannops._ext import _kernels_baseline as baseline
-
+    chosen = dict(vars(_ext.kernels))
+    _ext.select("baseline")
+    baseline = dict(vars(_ext.kernels))
+    _ext.select(chosen["ISA"])
     return switched
 
 

@@ -5,14 +5,15 @@ The thresholds in the kernels come from these tables. Times are in nanoseconds p
 
 import timeit
 from functools import partial
+from unittest import mock
 
 import numpy as np
 
 import cannops
 from cannops import _ext
+from cannops._ext.bincount.options import Strategy, Tuning
 
 rng = np.random.default_rng(0)
-kernels = _ext.kernels
 
 
 def best(call, elements: int) -> float:
@@ -22,11 +23,12 @@ def best(call, elements: int) -> float:
 
 def strategies(title: str, values: np.ndarray, size: int, **options) -> None:
     times = []
-    for strategy in (*list(kernels.Strategy)[1:], kernels.Strategy.AUTOMATIC):
-        kernels.bincount_for_testing(strategy)
-        ns = best(partial(cannops.bincount, values, size=size, axis=-1, **options), values.size)
-        ran = kernels.bincount_for_testing()
-        if strategy in (ran, kernels.Strategy.AUTOMATIC):
+    for strategy in (*list(Strategy)[1:], Strategy.AUTOMATIC):
+        tuning = Tuning(strategy)
+        with mock.patch.object(_ext.kernels, "bincount", partial(_ext.kernels.bincount, tuning=tuning)):
+            ns = best(partial(cannops.bincount, values, size=size, axis=-1, **options), values.size)
+        ran = tuning.ran
+        if strategy in (ran, Strategy.AUTOMATIC):
             times.append(f"{strategy.name} {ns:8.2f}")
     print(f"{title:8}{values.shape!s:>16} into {size:9}:  {'  '.join(times)} ({ran.name})")
 

@@ -1,3 +1,4 @@
+import functools
 import os
 
 import numpy as np
@@ -6,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import cannops
 from cannops import _ext
+from cannops._ext.bincount.options import Strategy, Tuning
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -35,6 +37,21 @@ def threads(request):
     cannops.set_num_threads(request.param)
     yield request.param
     cannops.set_num_threads(None)
+
+
+@pytest.fixture
+def tune(isa, monkeypatch):
+    """A function that sends a Tuning with each later bincount job, and returns it."""
+
+    def send(strategy="AUTOMATIC", **limits):
+        tuning = Tuning(Strategy[strategy], **limits)
+        for name in ("bincount", "totals_update"):
+            monkeypatch.setattr(
+                _ext.kernels, name, functools.partial(getattr(_ext.kernels, name), tuning=tuning)
+            )
+        return tuning
+
+    return send
 
 
 @pytest.fixture

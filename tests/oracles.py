@@ -84,11 +84,12 @@ def random_bits(rng, shape, dtype):
     return rng.integers(0, 256, (int(np.prod(shape)), dtype.itemsize), np.uint8).view(dtype).reshape(shape)
 
 
-def assert_same(actual, expected):
-    """The same dtype, shape and bits; any NaN equals any other."""
+def assert_same(actual, expected, ulps=0):
+    """The same dtype, shape and bits, or floats within `ulps`; any NaN equals any other."""
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     bits = f"u{actual.itemsize}"
-    differ = actual.view(bits) != expected.view(bits)
+    ours, theirs = actual.view(bits), expected.view(bits)
+    differ = np.maximum(ours, theirs) - np.minimum(ours, theirs) > (ulps if actual.dtype in FLOATS else 0)
     with np.errstate(invalid="ignore"):
         differ &= ~(np.isnan(actual) & np.isnan(expected))
     assert not differ.any(), (

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import cannops
-from cannops import _ext
 from oracles import BFLOAT16, output_of, random_bits
 
 own_allocator = pytest.mark.skipif(
@@ -52,7 +51,7 @@ def test_eight_python_threads_at_once(isa, rng):
 
 
 @pytest.mark.parametrize("strategy", ["PRIVATE", "ROWS", "PARTITION"])
-def test_inputs_that_change_during_a_call(isa, strategy, rng):
+def test_inputs_that_change_during_a_call(strategy, tune, rng):
     """The sanitizer run sees any stray access; here a stray count would show in the totals."""
     n, stop = 60_000, threading.Event()
     indices, values, weights = np.zeros((n, 2), "i8"), np.zeros(n, "i4"), np.ones(n)
@@ -64,7 +63,7 @@ def test_inputs_that_change_during_a_call(isa, strategy, rng):
             for state in (wild, calm):
                 indices[...], values[...], weights[...] = state
 
-    _ext.kernels.bincount_for_testing(_ext.kernels.Strategy[strategy])
+    tune(strategy)
     meddler = threading.Thread(target=meddle)
     meddler.start()
     try:
@@ -77,7 +76,6 @@ def test_inputs_that_change_during_a_call(isa, strategy, rng):
     finally:
         stop.set()
         meddler.join()
-        _ext.kernels.bincount_for_testing()
 
 
 FLUSH_AND_ROUND_UP = {

@@ -5,95 +5,104 @@ It takes GCC's own report, traced back to the Cython source, and then looks for 
 
 import bisect
 import re
+import runpy
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 ROOT = Path(__file__).parents[1]
-GENERATED = ROOT / "build/cython/cannops/_ext/_kernels_baseline.c"
+BUILD = runpy.run_path(str(ROOT / "setup.py"))
+LISTED = runpy.run_path(str(ROOT / "cannops/_ext/levels.py"))
+INSTRUCTIONS = runpy.run_path(str(ROOT / "cannops/_ext/tiles/instructions.py"))["INSTRUCTIONS"]
 
-HOT_FUNCTIONS = """
-    load_bytes gcd_bytes load_integers load_small_floats load_large_floats wrap_into store_floats as_floats
-    gcd_magnitudes euclid_rounds euclid_floats euclid_doubles reduce_tops balance reduce_pairs euclid_pairs
-    sigmoid_group combine_run combine_bfloats scan_integers scan_exponents
-    offsets_within read_keys add_cells round_limbs split_floats
-""".split()  # noqa: SIM905
-
-# Compiler, instructions that must appear, and hot functions that the level has no instructions for.
-LEVELS = {
-    "x86-64-v3": (
-        ["x86_64-linux-gnu-gcc", "-march=x86-64-v3"],
-        [
-            r"vroundps.*ymm",
-            r"vfnmadd\d+pd.*ymm",
-            r"vpminub.*ymm",
-            r"vdivps.*ymm",
-            r"vcvtph2ps",
-            r"vpsllvq.*ymm",
-        ],
-        {},
+HOT_FUNCTIONS = {
+    "gcd": """
+        load_bytes gcd_bytes load_integers load_small_floats load_large_floats wrap_into store_floats as_floats
+        gcd_magnitudes euclid_rounds euclid_floats euclid_doubles reduce_tops balance reduce_pairs euclid_pairs
+    """,
+    "sigmoid": "sigmoid_group",
+    "tiles": " ".join(
+        f"{row.name}_{dtype}"
+        for row in INSTRUCTIONS
+        for dtype in ("uint8", "bfloat16", "float32", "float64")
+        if dtype in row.dtypes
     ),
-    "x86-64 baseline": (
-        ["x86_64-linux-gnu-gcc"],
-        [r"mulps", r"mulpd", r"pminub", r"divps"],
-        {"split_floats": "SSE2 cannot shift each lane by its own count"},
-    ),
-    "aarch64": (
-        ["aarch64-linux-gnu-gcc", "-march=armv8-a"],
-        [
-            r"frintx\s+v\d+\.4s",
-            r"fmls\s+v\d+\.2d",
-            r"umin\s+v\d+\.16b",
-            r"fdiv\s+v\d+\.4s",
-            r"fcvtl\s+v\d+\.4s",
-        ],
-        {},
-    ),
+    "extremes": "scan_integers scan_exponents",
+    "bincount": "offsets_within read_keys add_cells round_limbs split_floats",
 }
 
 
-def build_flags() -> list[str]:
-    listed = re.search(r"(?s)\nFLAGS = \[(.*?)\n\]", (ROOT / "setup.py").read_text())[1]
-    includes = [ROOT / "cannops/_ext", np.get_include(), sysconfig.get_path("include")]
-    return [
-        *re.findall(r'"(-[^"]+)"', listed),
-        "-fopenmp",
-        "-fPIC",
-        "-w",
-        *(f"-I{path}" for path in includes),
-    ]
+class Target(NamedTuple):
+    processor: str
+    level: str
+    instructions: str  # Each of these patterns must appear in the assembly.
+    excused: tuple[str, ...] = ()  # The level has no instructions for these hot functions.
 
 
-def function_starts() -> list[tuple[int, str]]:
-    """The line of each function in the generated C, with its name in the Cython source."""
-    pattern = re.compile(r"^static .*?_kernels_baseline_(\w+)\(.*\{$")
-    lines = enumerate(GENERATED.read_text().splitlines(), 1)
-    return [(number, found[1]) for number, line in lines if (found := pattern.match(line))]
+TARGETS = [
+    Target(
+        "x86_64",
+        "x86-64-v3",
+        r"vroundps.*ymm vfnmadd\d+pd.*ymm vpminub.*ymm vdivps.*ymm vcvtph2ps vpsllvq.*ymm",
+    ),
+    # SSE2 cannot shift each lane by its own count.
+    Target("x86_64", "baseline", "mulps mulpd pminub divps", ("split_floats",)),
+    Target(
+        "aarch64",
+        "baseline",
+        r"frint[xn]\s+v\d+\.4s fmls\s+v\d+\.2d umin\s+v\d+\.16b fdiv\s+v\d+\.4s fcvtl\s+v\d+\.4s",
+    ),
+]
 
 
-def faults_of(level: str) -> list[str]:
-    compiler, instructions, excused = LEVELS[level]
+def function_starts(generated: Path) -> list[tuple[int, str]]:
+    """Returns the line of each function in the generated C, with its name in the Cython source."""
+    starts = []
+    for number, line in enumerate(generated.read_text().splitlines(), 1):
+        if found := re.match(r"static .*?__pyx_f_(\w+)\(.*\{$", line):
+            name = found[1]
+            # The name follows the parts of its module's name, each of which starts with its length.
+            while part := re.match(r"\d+", name):
+                name = name[part.end() + int(part[0]) + 1 :]
+            starts.append((number, name))
+    return starts
+
+
+def compiled(target: Target, family: str) -> tuple[set[str], str]:
+    """Returns the functions with a vectorised loop, and the assembly."""
+    generated = ROOT / "build/cython" / BUILD["GENERATED"] / family / "_baseline.c"
+    level = next(each for each in LISTED["LEVELS"] if each.name == target.level)
+    includes = [ROOT / BUILD["HEADERS"], np.get_include(), sysconfig.get_path("include")]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernels.s")
-        command = [*compiler, *build_flags(), "-fopt-info-vec-optimized", "-S", GENERATED, "-o", output]
+        command = [f"{target.processor}-linux-gnu-gcc", *BUILD["FLAGS"], *level.flags, "-fPIC", "-w", "-S"]
+        command += [*(f"-I{path}" for path in includes), "-fopt-info-vec-optimized", generated, "-o", output]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assembly = output.read_text()
-    starts = function_starts()
-    lines = map(int, re.findall(rf"{GENERATED.name}:(\d+):\d+: optimized: loop vectorized", report))
-    vectorised = {starts[bisect.bisect(starts, (line, "~")) - 1][1] for line in lines}
-    faults = [f"{name} is scalar" for name in HOT_FUNCTIONS if name not in vectorised | excused.keys()]
-    faults += [f"no {pattern}" for pattern in instructions if not re.search(pattern, assembly)]
-    print(
-        f"{level}: {'; '.join(faults) or 'vectorised'}", *(f"(not {k}: {why})" for k, why in excused.items())
-    )
+    starts = function_starts(generated)
+    lines = map(int, re.findall(rf"{generated.name}:(\d+):\d+: optimized: loop vectorized", report))
+    return {starts[bisect.bisect(starts, (line, "~")) - 1][1] for line in lines}, assembly
+
+
+def faults_of(target: Target) -> list[str]:
+    faults, assembly = [], ""
+    for family in LISTED["FAMILIES"]:
+        vectorised, text = compiled(target, family)
+        scalar = set(HOT_FUNCTIONS[family].split()) - vectorised - set(target.excused)
+        faults += [f"{name} is scalar" for name in sorted(scalar)]
+        assembly += text
+    faults += [f"no {pattern}" for pattern in target.instructions.split() if not re.search(pattern, assembly)]
+    excuses = "".join(f" (not {name})" for name in target.excused)
+    print(f"{target.processor} {target.level}: {'; '.join(faults) or 'vectorised'}{excuses}")
     return faults
 
 
 if __name__ == "__main__":
     with ThreadPoolExecutor() as pool:
-        sys.exit(any(list(pool.map(faults_of, LEVELS))))
+        sys.exit(any(list(pool.map(faults_of, TARGETS))))

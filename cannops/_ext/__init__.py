@@ -1,45 +1,46 @@
-"""The compiled half of cannops. `kernels` is the module built for the chosen instruction-set level.
+"""The compiled half of cannops. `kernels` holds the entry points of the chosen instruction-set level.
 
-Never import a `_kernels_*` module directly: on a processor that lacks its level, the import is fatal.
+Never import a family's module for a level directly: on a processor that lacks the level, that is fatal.
 """
 
 import importlib
 import importlib.util
 import os
-from typing import TYPE_CHECKING
 
 from cannops._base import host
+from cannops._ext import kernels
+from cannops._ext.levels import FAMILIES, LEVELS
 
-if importlib.util.find_spec(f"{__name__}._cpu") is None:
+if importlib.util.find_spec(f"{__name__}.core.cpu") is None:
     raise ImportError(
         f"cannops is not built in {os.path.dirname(os.path.dirname(__file__))}. In the checkout, run "
         "`pip install -e .` to build it in place; or run `pip install .` and start Python in another folder."
     )
 
-from cannops._ext import _cpu
-
-if TYPE_CHECKING:
-    from cannops._ext import _kernels_baseline as kernels
+from cannops._ext.core import cpu, overlap, threads, walk
 
 __all__ = ["ISAS", "kernels", "select"]
 
-
-def _module_name(isa: str) -> str:
-    return f"{__name__}._kernels_{isa.replace('-', '_')}"
-
-
-ISAS = tuple(isa for isa in _cpu.runnable_isas() if importlib.util.find_spec(_module_name(isa)))
+_OFFERED = {
+    level.name: level
+    for level in LEVELS
+    if cpu.runs_level(level.name) and importlib.util.find_spec(f"{__name__}.{FAMILIES[0]}.{level.module}")
+}
+ISAS = tuple(_OFFERED)
 
 
 def select(isa: str) -> None:
-    """Makes `kernels` the module of level `isa`."""
+    """Fills `kernels` with the names that each family exports on level `isa`."""
     if isa not in ISAS:
         raise ImportError(f"CANNOPS_ISA is {isa!r}, but this build and processor offer {', '.join(ISAS)}")
-    globals()["kernels"] = importlib.import_module(_module_name(isa))
+    for family in FAMILIES:
+        module = importlib.import_module(f"{__name__}.{family}.{_OFFERED[isa].module}")
+        vars(kernels).update({name: getattr(module, name) for name in ("ISA", *module.__all__)})
 
 
+vars(kernels).update(apart_from=overlap.apart_from, copy_array=walk.copy_array)
 select(os.environ.get("CANNOPS_ISA", "").strip().lower() or ISAS[-1])
-_cpu.configure(
-    0 if os.environ.get("OMP_NUM_THREADS") else host.cpu_quota() or _cpu.THREAD_LIMIT,
+threads.configure(
+    0 if os.environ.get("OMP_NUM_THREADS") else host.cpu_quota() or threads.THREAD_LIMIT,
     host.is_forked_child(),
 )

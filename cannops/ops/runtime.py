@@ -5,7 +5,7 @@ from typing import Any
 
 from cannops import __version__, _ext
 from cannops._base.checks import checked_int
-from cannops._ext import _cpu
+from cannops._ext.core import threads
 
 
 def set_num_threads(n: int | None) -> None:
@@ -20,11 +20,11 @@ def set_num_threads(n: int | None) -> None:
     >>> cannops.set_num_threads(None)
     """
     count = 0 if n is None else checked_int(n, "n", low=1)
-    if count > _cpu.THREAD_LIMIT:
-        raise ValueError(f"n must be at most {_cpu.THREAD_LIMIT}; got {count}")
-    if count > 1 and not _cpu.OPENMP:
+    if count > threads.THREAD_LIMIT:
+        raise ValueError(f"n must be at most {threads.THREAD_LIMIT}; got {count}")
+    if count > 1 and not threads.OPENMP:
         warnings.warn("cannops was built without OpenMP and runs on one thread", RuntimeWarning, stacklevel=2)
-    _cpu.request_threads(count)
+    threads.request_threads(count)
 
 
 def get_num_threads() -> int:
@@ -33,7 +33,7 @@ def get_num_threads() -> int:
     >>> cannops.get_num_threads() >= 1
     True
     """
-    return _cpu.thread_count()
+    return threads.thread_count()
 
 
 def info() -> dict[str, Any]:
@@ -47,5 +47,5 @@ def info() -> dict[str, Any]:
         "isa": _ext.kernels.ISA,
         "isas": list(_ext.ISAS),
         "threads": get_num_threads(),
-        "openmp": _cpu.OPENMP,
+        "openmp": threads.OPENMP,
     }

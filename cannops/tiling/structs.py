@@ -13,7 +13,7 @@ import numpy as np
 from cannops._base.dtypes import INT32, INTEGERS, DType, as_c_dtype
 from cannops._base.errors import TilingError, raising_tiling_errors, suggestion, wrong_type
 from cannops._base.files import MAX_FILE_BYTES
-from cannops._ext._structs import Blob
+from cannops._ext.core.structs import Blob
 from cannops.tiling import rows
 from cannops.tiling.arguments import checked_int, checked_shape
 from cannops.tiling.blobs import read_blob

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cannops._base.dtypes import INT32_MAX, UINT32_MAX
 from cannops._base.errors import TilingError
-from cannops._ext._structs import ELEWISE_LAYOUT, GCD_LAYOUT, SPARSE_BINCOUNT_LAYOUT
+from cannops._ext.core.structs import ELEWISE_LAYOUT, GCD_LAYOUT, SPARSE_BINCOUNT_LAYOUT
 from cannops.tiling.arguments import checked_int
 from cannops.tiling.structs import Struct, c_layout
 

@@ -1,11 +1,10 @@
 import pytest
 
-from cannops import _ext
+from cannops._ext.bincount.options import Strategy
 
 
-@pytest.fixture(params=["AUTOMATIC", "PRIVATE", "ROWS", "PARTITION"])
-def strategy(request, isa):
+@pytest.fixture(params=[each.name for each in Strategy])
+def strategy(request, tune):
     """Forces a bincount strategy wherever it can run."""
-    _ext.kernels.bincount_for_testing(_ext.kernels.Strategy[request.param])
-    yield request.param
-    _ext.kernels.bincount_for_testing()
+    tune(request.param)
+    return request.param

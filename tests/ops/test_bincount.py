@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import cannops
-from cannops import _ext
 from oracles import FLOATS, INTEGERS, assert_same, awkward_views, converted, peak_bytes, random_bits
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -34,12 +33,13 @@ def sequential(values, weights, size, dtype):
         ((700, 3), 40),
     ],
 )
-def test_every_strategy_and_mode(shape, size, strategy, threads, rng):
+def test_every_strategy_and_mode(shape, size, strategy, tune, threads, rng):
+    tuning = tune(strategy)
     values, options = rng.integers(-1, size + 1, shape), {"size": size, "axis": -1, "invalid": "drop"}
     counts = sequential(values, None, size, "i8")
     assert_same(cannops.bincount(values, **options), counts)
     if strategy != "AUTOMATIC" and (strategy != "ROWS" or len(shape) > 1):
-        assert _ext.kernels.bincount_for_testing(_ext.kernels.Strategy[strategy]).name == strategy
+        assert tuning.ran.name == strategy
     assert_same(cannops.bincount(values, binary_output=True, **options), np.minimum(counts, 1))
     whole = rng.integers(-99, 99, shape)  # these add exactly, in any order
     for dtype, mode in itertools.product(["f4", "f8", "i8"], MODES):
@@ -59,12 +59,12 @@ def test_sizes_around_the_thresholds(size, rng):
         assert_same(cannops.bincount(values, size=size), np.bincount(values, minlength=size))
 
 
-def test_windows_and_counts_beyond_32_bits(strategy, rng):
+def test_windows_and_counts_beyond_32_bits(strategy, tune, rng):
     """The paths for 2^31 bins and 2^32 entries, with those limits lowered."""
     values = rng.integers(0, 300, (5, 900))
     rows = np.repeat(np.arange(5), 900)
     for window in (100, 700):
-        _ext.kernels.bincount_for_testing(_ext.kernels.Strategy[strategy], window, 1000)
+        tune(strategy, window_bins=window, count_limit=1000)
         expected = sequential(values, None, 300, "i8")
         assert_same(cannops.bincount(values.astype("i2"), axis=1), expected)
         assert_same(

@@ -197,6 +197,13 @@ def test_many_axes_that_cannot_merge(threads, rng):
     assert_same(cannops.gcd(a.T, b), np.gcd(a.T, b))
 
 
+@pytest.mark.parametrize("shape", [(2**16,), (1, 2**16), (2**8, 1, 2**8)])
+def test_the_same_view_with_more_axes_is_not_copied(shape):
+    x = np.arange(2**16).reshape(shape)
+    assert peak_bytes(lambda: cannops.gcd(x, np.full((1,) * (x.ndim + 1), 6), out=x[None])) < 20_000
+    assert np.array_equal(x.ravel(), np.gcd(np.arange(2**16), 6))
+
+
 def test_out_may_overlap_the_inputs(threads, rng):
     original = rng.integers(0, 999, 40_001)
     for view in (lambda x: x[1:], lambda x: x[:-1], lambda x: x[:0:-1]):

@@ -6,18 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cannops
-from cannops import Tile, TileLayout
-from oracles import BFLOAT16, FLOATS, INTEGERS, assert_same, peak_bytes, random_bits
+from cannops import Tile, TileLayout, _ext
+from cannops._ext.tiles.instructions import INSTRUCTIONS
+from oracles import BFLOAT16, FLOATS, assert_same, peak_bytes, random_bits
 
 pytestmark = pytest.mark.usefixtures("isa")
 FORMATS = list(itertools.product(["ND", "DN", "NZ", "ZN", "ZZ", "NN"], [512, 1024, 32]))
-REFERENCES = {
-    cannops.tadd: np.add,
-    cannops.tsub: np.subtract,
-    cannops.tmul: np.multiply,
-    cannops.tmax: lambda a, b: np.where(a < b, b, a),
-    cannops.tmin: lambda a, b: np.where(b < a, b, a),
-}
+ROWS = {getattr(cannops, row.name): row for row in INSTRUCTIONS}
+CASES = [(operation, np.dtype(dtype)) for operation, row in ROWS.items() for dtype in row.dtypes]
+
+
+def label(parameter):
+    return getattr(parameter, "__name__", str(parameter))
 
 
 def check(operation, dst, src0, src1):
@@ -26,25 +26,23 @@ def check(operation, dst, src0, src1):
     expected = dst.data.copy()
     with np.errstate(all="ignore"):
         a, b = (tile.data[..., tile.layout.offset(*where)] for tile in (src0, src1))
-        expected[..., dst.layout.offset(*where)] = REFERENCES[operation](a, b)
+        expected[..., dst.layout.offset(*where)] = ROWS[operation].reference(a, b)
     assert operation(dst, src0, src1) is dst
-    assert_same(dst.data, expected)
+    assert_same(dst.data, expected, ROWS[operation].ulps)
 
 
 def random_tile(rng, layout, valid=None, batch=()):
     return Tile(layout, random_bits(rng, (*batch, layout.rows * layout.cols), layout.dtype), valid)
 
 
-@pytest.mark.parametrize("dtype", INTEGERS + FLOATS, ids=str)
-@pytest.mark.parametrize("operation", REFERENCES)
+@pytest.mark.parametrize(("operation", "dtype"), CASES, ids=label)
 def test_every_dtype_in_every_layout(operation, dtype, rng):
     for form, valid in itertools.product(FORMATS, [None, (35, 71), (0, 5)]):
         layout = TileLayout(64, 96, dtype, *form)
         check(operation, *(random_tile(rng, layout, valid) for _ in range(3)))
 
 
-@pytest.mark.parametrize("dtype", FLOATS[:2], ids=str)
-@pytest.mark.parametrize("operation", REFERENCES)
+@pytest.mark.parametrize(("operation", "dtype"), [case for case in CASES if case[1] in FLOATS[:2]], ids=label)
 def test_every_16_bit_float_against_edge_values(operation, dtype):
     layout = TileLayout(256, 256, dtype)
     edges = np.array(
@@ -106,6 +104,26 @@ def test_byte_order_and_memory(rng):
     dst, a = Tile(layout, np.zeros(512 * 512, ">i4")), random_tile(rng, TileLayout(512, 512, "i4"))
     assert peak_bytes(lambda: cannops.tadd(dst, dst, a)) < 20_000
     assert np.array_equal(dst.to_array(), a.to_array())
+
+
+@pytest.mark.parametrize(("dtype", "shift"), [("u1", 0), ("u1", 7), ("f2", 3), ("f8", 1)])
+def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
+    """From 16 MiB on, the whole cache lines of each row are streamed, and its ends are stored as usual."""
+    cols = 8224 // np.dtype(dtype).itemsize
+    layout, valid = TileLayout(2056, cols, dtype), (2055, cols - 3)
+    storage, a, b = (rng.integers(0, 100, 2056 * cols + shift, "u1").astype(dtype) for _ in range(3))
+    expected = storage.copy()
+    inside = np.s_[: valid[0], : valid[1]]
+    expected[shift:].reshape(2056, cols)[inside] = (a[shift:] + b[shift:]).reshape(2056, cols)[inside]
+    assert expected[shift:].reshape(2056, cols)[inside].nbytes >= 2**24
+    cannops.tadd(Tile(layout, storage[shift:], valid), Tile(layout, a[shift:]), Tile(layout, b[shift:]))
+    assert np.array_equal(storage, expected)
+
+
+@pytest.mark.parametrize("code", [-1, len(INSTRUCTIONS)])
+def test_an_unknown_instruction_is_refused(code):
+    with pytest.raises(ValueError, match=f"no tile instruction has the code {code}"):
+        _ext.kernels.tile_apply(code, (np.zeros(1),) * 3, 0, ())
 
 
 def test_known_results():

@@ -10,10 +10,11 @@ from cannops._base.arrays import as_array
 from cannops._base.checks import check_out_shape, checked_int, dtype_of, position_of, result_dtype
 from cannops._base.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, SCALARS, Array, DType, native
 from cannops._base.memory import allocate
+from cannops._ext.bincount.options import Summation
 
 VALUE_DTYPES = (*INTEGERS, BOOL)
 ANY_ORDER, IN_ORDER, EXACT, BINARY = (
-    int(_ext.kernels.Summation[name]) for name in ("ANY_ORDER", "IN_ORDER", "EXACT", "BINARY")
+    int(Summation[name]) for name in ("ANY_ORDER", "IN_ORDER", "EXACT", "BINARY")
 )
 
 

@@ -86,6 +86,5 @@ def copy_region(
     target: Array, to: Placement, source: Array, origin: Placement, batch_rank: int, rows: range, cols: range
 ) -> None:
     """Copies a rectangle of each matrix in a batch. Placements are in bytes, and the arrays do not overlap."""
-    kernels = _ext.kernels
     region = pieces((to, origin), rows, cols)
-    kernels.tile_apply(kernels.TileOperation.COPY, target, source, None, batch_rank, region)
+    _ext.kernels.tile_copy(target, source, batch_rank, region)

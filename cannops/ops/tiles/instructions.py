@@ -7,12 +7,9 @@ import numpy as np
 
 from cannops import _ext
 from cannops._base.arrays import as_array, written
+from cannops._ext.tiles.instructions import CODES
 from cannops.ops.formats.placement import Piece, pieces
 from cannops.ops.tiles.tile import Geometry, Tile
-
-_ADD, _SUBTRACT, _MULTIPLY, _MAXIMUM, _MINIMUM = (
-    int(_ext.kernels.TileOperation[name]) for name in ("ADD", "SUBTRACT", "MULTIPLY", "MAXIMUM", "MINIMUM")
-)
 
 
 def tadd(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -25,7 +22,7 @@ def tadd(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tadd(a, a, cannops.Tile.from_array([[10, 20]], "ND")).to_array()
     array([[11, 22]])
     """
-    return _apply(_ADD, dst, src0, src1)
+    return _apply("tadd", dst, src0, src1)
 
 
 def tsub(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -35,7 +32,7 @@ def tsub(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tsub(a, a, b).to_array()
     array([[-2,  3]])
     """
-    return _apply(_SUBTRACT, dst, src0, src1)
+    return _apply("tsub", dst, src0, src1)
 
 
 def tmul(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -45,7 +42,7 @@ def tmul(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmul(a, a, a).to_array()
     array([[ 9, 16]])
     """
-    return _apply(_MULTIPLY, dst, src0, src1)
+    return _apply("tmul", dst, src0, src1)
 
 
 def tmax(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -55,7 +52,7 @@ def tmax(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmax(a, a, b).to_array()
     array([[ 3., nan,  5.]])
     """
-    return _apply(_MAXIMUM, dst, src0, src1)
+    return _apply("tmax", dst, src0, src1)
 
 
 def tmin(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -65,7 +62,7 @@ def tmin(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmin(a, a, b).to_array()
     array([[1, 2]])
     """
-    return _apply(_MINIMUM, dst, src0, src1)
+    return _apply("tmin", dst, src0, src1)
 
 
 class _Traversal(NamedTuple):
@@ -103,7 +100,7 @@ def _traversal(dst: Geometry, src0: Geometry, src1: Geometry) -> _Traversal:
     )
 
 
-def _apply(operation: int, dst: Tile, src0: Tile, src1: Tile) -> Tile:
+def _apply(name: str, dst: Tile, src0: Tile, src1: Tile) -> Tile:
     try:
         traversal = _traversal(dst._geometry, src0._geometry, src1._geometry)
     except AttributeError:
@@ -117,7 +114,7 @@ def _apply(operation: int, dst: Tile, src0: Tile, src1: Tile) -> Tile:
     if a is not given0 or b is not given1 or broadcasts:
         # A copy has other strides.
         a, b = (np.broadcast_to(each, out.shape[:-1] + each.shape[-1:]) for each in (a, b))
-        return _apply(operation, dst, Tile(src0.layout, a, src0.valid), Tile(src1.layout, b, src1.valid))
-    kernels.tile_apply(operation, out, a, b, batch_rank, region)
+        return _apply(name, dst, Tile(src0.layout, a, src0.valid), Tile(src1.layout, b, src1.valid))
+    kernels.tile_apply(CODES[name], (out, a, b), batch_rank, region)
     written(dst._data)
     return dst

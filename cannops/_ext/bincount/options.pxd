@@ -1,0 +1,24 @@
+# What a caller chooses about a bincount. It is the same on every level.
+
+from libc.stdint cimport int64_t
+
+cpdef enum Summation:
+    ANY_ORDER, IN_ORDER, EXACT, BINARY
+
+cpdef enum Strategy:
+    AUTOMATIC
+    PRIVATE  # Each thread has a table of all bins for its share of the entries. The tables are then summed.
+    ROWS  # Each thread takes whole rows, a few at a time.
+    PARTITION  # The entries are first sorted, stably, into ranges of bins that fit the cache.
+
+cdef struct Limits:
+    Strategy strategy
+    int64_t window_bins  # So many bins are counted at a time, because keys have 32 bits.
+    int64_t count_limit  # From so many entries on, a count needs a limb.
+
+cdef struct Outcome:
+    Strategy strategy
+
+cdef class Tuning:
+    cdef Limits limits
+    cdef Outcome outcome

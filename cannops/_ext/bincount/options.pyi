@@ -1,0 +1,21 @@
+from enum import IntEnum
+
+from typing_extensions import disjoint_base
+
+class Summation(IntEnum):
+    ANY_ORDER = 0
+    IN_ORDER = 1
+    EXACT = 2
+    BINARY = 3
+
+class Strategy(IntEnum):
+    AUTOMATIC = 0
+    PRIVATE = 1
+    ROWS = 2
+    PARTITION = 3
+
+@disjoint_base
+class Tuning:
+    def __init__(self, strategy: int = ..., window_bins: int = ..., count_limit: int = ...) -> None: ...
+    @property
+    def ran(self) -> Strategy: ...

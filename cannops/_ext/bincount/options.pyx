@@ -1,0 +1,13 @@
+"""The Python face of options.pxd."""
+
+
+cdef class Tuning:
+    """Forces a strategy, on all threads, and lowers the limits. Tests and benchmarks pass one with a job."""
+
+    def __init__(self, Strategy strategy=AUTOMATIC, int64_t window_bins=1 << 31, int64_t count_limit=1 << 32):
+        self.limits = Limits(strategy, window_bins, count_limit)
+
+    @property
+    def ran(self):
+        """The strategy that the last job ran."""
+        return Strategy(self.outcome.strategy)

@@ -1,0 +1,3 @@
+from cannops._base.dtypes import Array
+
+def apart_from(source: Array, out: Array, in_step: bool) -> Array: ...

@@ -1,0 +1,138 @@
+# Copies of small strided blocks, between arrays and packed buffers.
+
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy
+
+from cannops._ext.core.machine cimport CACHE_LINE, prefetch
+
+cdef enum:
+    PREFETCH_BYTES = 1024
+    WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
+    MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
+
+cdef struct CopyAxis:
+    int64_t length
+    int64_t to_stride  # All strides in the kernels are in bytes.
+    int64_t from_stride
+
+cdef struct Bytes16:
+    char bytes[16]
+
+cdef struct Bytes32:
+    char bytes[32]
+
+ctypedef fused sized:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    Bytes16
+    Bytes32
+
+
+cdef inline void prefetch_bytes(const char* start, int64_t size) noexcept nogil:
+    cdef int64_t offset = 0
+    while offset < size:
+        prefetch(start + offset)
+        offset += CACHE_LINE
+
+
+cdef inline int64_t scattered_run(int64_t item, int64_t length, int64_t inner_stride,
+                                  int64_t outer_stride) noexcept nogil:
+    """Returns a row's bytes if rows are packed but far apart, which the processor does not foresee; else 0."""
+    return length * item if inner_stride == item and llabs(outer_stride) > 16 * CACHE_LINE else 0
+
+
+cdef inline void copy_items(const sized* _size, char* to, const char* source, CopyAxis inner) noexcept nogil:
+    cdef int64_t i
+    cdef sized item
+    if inner.from_stride == 0 and inner.to_stride == sizeof(sized):
+        memcpy(&item, source, sizeof(sized))
+        for i in range(inner.length):
+            memcpy(to + i * sizeof(sized), &item, sizeof(sized))
+    else:
+        for i in range(inner.length):
+            memcpy(to + i * inner.to_stride, source + i * inner.from_stride, sizeof(sized))
+
+
+cdef inline void copy_row(char* to, const char* source, int64_t item, CopyAxis inner) noexcept nogil:
+    cdef int64_t i
+    if inner.to_stride == item and inner.from_stride == item:
+        memcpy(to, source, inner.length * item)
+    elif item == 1:
+        copy_items(<uint8_t*>NULL, to, source, inner)
+    elif item == 2:
+        copy_items(<uint16_t*>NULL, to, source, inner)
+    elif item == 4:
+        copy_items(<uint32_t*>NULL, to, source, inner)
+    elif item == 8:
+        copy_items(<uint64_t*>NULL, to, source, inner)
+    elif item == 16:
+        copy_items(<Bytes16*>NULL, to, source, inner)
+    elif item == 32:
+        copy_items(<Bytes32*>NULL, to, source, inner)
+    else:
+        for i in range(inner.length):
+            memcpy(to + i * inner.to_stride, source + i * inner.from_stride, item)
+
+
+cdef inline void copy_plane(char* to, const char* source, int64_t item, CopyAxis inner,
+                            CopyAxis outer) noexcept nogil:
+    cdef int64_t to_run = scattered_run(item, inner.length, inner.to_stride, outer.to_stride)
+    cdef int64_t from_run = scattered_run(item, inner.length, inner.from_stride, outer.from_stride)
+    cdef int64_t j, ahead = PREFETCH_BYTES // (inner.length * item) if to_run or from_run else 0
+    for j in range(-ahead, outer.length):
+        if ahead and j + ahead < outer.length:
+            prefetch_bytes(to + (j + ahead) * outer.to_stride, to_run)
+            prefetch_bytes(source + (j + ahead) * outer.from_stride, from_run)
+        if j >= 0:
+            copy_row(to + j * outer.to_stride, source + j * outer.from_stride, item, inner)
+
+
+cdef inline void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes,
+                           int rank) noexcept nogil:
+    cdef int64_t i
+    cdef CopyAxis last = axes[rank - 1]
+    if rank == 2:
+        copy_plane(to, source, item, axes[0], last)
+    else:
+        for i in range(last.length):
+            copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
+
+
+cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
+    """Is low for an axis that is long enough to repay a loop and takes short steps on both sides."""
+    if axis.length < 8:
+        return INT64_MAX - axis.length
+    return max(llabs(axis.to_stride), llabs(axis.from_stride))
+
+
+cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
+    """Copies a block. `axes`, which has room for MAX_BLOCK_AXES, is reordered and padded on the way."""
+    cdef int k
+    if rank > 2 and axes[0].to_stride == axes[0].from_stride == item and axes[0].length * item == sizeof(Bytes32):
+        item, axes, rank = sizeof(Bytes32), axes + 1, rank - 1  # A fractal's row moves as one item.
+    for k in range(rank, 2):
+        axes[k] = CopyAxis(1, 0, 0)
+    if item < WIDE_ITEM:
+        for k in range(1, rank):
+            if inner_loop_cost(axes[k]) < inner_loop_cost(axes[0]):
+                axes[0], axes[k] = axes[k], axes[0]
+    copy_nest(to, source, item, axes, max(rank, 2))
+
+
+cdef inline void swap_bytes(char* packed, int64_t item, int64_t n) noexcept nogil:
+    """Reverses each item of 2, 4 or 8 bytes: first the bytes of each pair, then pairs, then fours."""
+    cdef int64_t i
+    cdef uint16_t* pairs = <uint16_t*>packed
+    cdef uint32_t* fours = <uint32_t*>packed
+    cdef uint64_t* eights = <uint64_t*>packed
+    for i in range(n * item // 2):
+        pairs[i] = <uint16_t>(pairs[i] << 8 | pairs[i] >> 8)
+    if item >= 4:
+        for i in range(n * item // 4):
+            fours[i] = fours[i] << 16 | fours[i] >> 16
+    if item == 8:
+        for i in range(n):
+            eights[i] = eights[i] << 32 | eights[i] >> 32

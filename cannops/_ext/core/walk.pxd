@@ -1,0 +1,53 @@
+# The walk's interface. walk.pyx explains it.
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+from cannops._ext.core.operands cimport Operand
+
+cdef enum:
+    MAX_OPERANDS = 3
+    MAX_AXES = 64 + 8  # NumPy allows 64, and the nested boxes of a tile add the rest.
+
+# Computes n elements. `runs` has a packed, native run of each operand, and `thread` may index scratch memory.
+ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
+
+cdef struct Axis:
+    int64_t length
+    int64_t extent  # The length of a block along this axis.
+    int64_t stride[MAX_OPERANDS]
+
+cdef struct Walk:
+    Leaf leaf  # NULL copies operand 1 to operand 0.
+    void* context
+    bint writes  # Operand 0 is a result.
+    bint streams  # Operand 0 is too large for the cache and is not read.
+    int operand_count
+    Operand operands[MAX_OPERANDS]
+    int rank
+    Axis axes[MAX_AXES]
+    # run_walk sets these.
+    bint in_place  # Every block is a usable run of every operand.
+    int64_t blocks
+    int64_t tasks
+
+cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint writes) noexcept
+cdef int add_array_axes(Walk* walk, tuple arrays) except -1
+cdef int run_walk(Walk* walk, int threads) except -1 nogil
+cpdef copy_array(cnp.ndarray target, cnp.ndarray source)
+
+
+cdef inline void add_axis(Walk* walk, int64_t length, int64_t first, int64_t second, int64_t third) noexcept nogil:
+    """Adds an axis, with each operand's stride along it."""
+    cdef Axis* axis = &walk.axes[walk.rank]
+    axis.length = length
+    axis.stride[0], axis.stride[1], axis.stride[2] = first, second, third
+    walk.rank += 1
+
+
+cdef inline int64_t walk_length(const Walk* walk) noexcept nogil:
+    cdef int64_t total = 1
+    cdef int k
+    for k in range(walk.rank):
+        total *= walk.axes[k].length
+    return total

@@ -1,0 +1,3 @@
+from cannops._base.dtypes import Array
+
+def copy_array(target: Array, source: Array) -> None: ...

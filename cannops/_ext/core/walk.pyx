@@ -1,0 +1,293 @@
+# The traversal under gcd, sigmoid, the tile operations and the layout conversions.
+#
+# A walk sorts and merges its axes, then cuts them into blocks that fit the first-level cache. A leaf gets each
+# block as packed, native runs: the arrays' own memory where that is possible, small buffers where it is not.
+# So a leaf knows nothing of shapes, strides, byte order or threads, and no temporary grows with the input.
+
+cimport numpy as cnp
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t, uintptr_t
+from libc.stdlib cimport llabs
+
+from cannops._ext.core.convert cimport GROUP
+from cannops._ext.core.machine cimport CACHE_LINE, finish_streaming, stream_line, trailing_zeros
+from cannops._ext.core.numbers cimport ceil_div, part_start
+from cannops._ext.core.operands cimport Operand, operand_of
+from cannops._ext.core.strided cimport MAX_BLOCK_AXES, WIDE_ITEM, CopyAxis, copy_block, swap_bytes
+from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, team_size
+
+cnp.import_array()
+
+cdef enum:
+    BLOCK_BYTES = 16384  # The room for a block of the widest operand.
+    MIN_RUN = 64  # Runs of fewer elements are gathered into blocks.
+    MAX_RUN = 1 << 14
+    SOURCE_STREAMS = 8
+    STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
+    COPY_GRAIN_BYTES = 1 << 17
+
+
+cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint writes) noexcept:
+    """Starts a walk over `arrays`, with no axes yet."""
+    cdef int k
+    walk.leaf = leaf
+    walk.context = context
+    walk.writes = writes
+    walk.streams = False
+    walk.operand_count = len(arrays)
+    walk.rank = 0
+    for k in range(walk.operand_count):
+        walk.operands[k] = operand_of(<cnp.ndarray>arrays[k])
+
+
+cdef int add_array_axes(Walk* walk, tuple arrays) except -1:
+    """Adds the first array's axes, to which the others must broadcast."""
+    cdef cnp.ndarray array, first = <cnp.ndarray>arrays[0]
+    cdef int k, axis, own_axis
+    for axis in range(first.ndim):
+        add_axis(walk, first.shape[axis], 0, 0, 0)
+        for k in range(len(arrays)):
+            array = <cnp.ndarray>arrays[k]
+            own_axis = axis + array.ndim - first.ndim
+            if own_axis >= 0 and array.shape[own_axis] != 1:
+                if array.shape[own_axis] != first.shape[axis]:
+                    raise ValueError("an operand changed its shape during the call")
+                walk.axes[walk.rank - 1].stride[k] = array.strides[own_axis]
+    return 0
+
+
+cdef bint continues(const Axis* inner, const Axis* outer) noexcept nogil:
+    cdef int k
+    for k in range(MAX_OPERANDS):
+        if outer.stride[k] != inner.stride[k] * inner.length:
+            return False
+    return True
+
+
+cdef void coalesce(Walk* walk) noexcept nogil:
+    """Orders the axes by operand 0's stride, innermost first, and makes them as few as can be."""
+    cdef Axis* axes = walk.axes
+    cdef Axis axis
+    cdef int k, place, kept = 0
+    for k in range(walk.rank):
+        axis = axes[k]
+        if axis.length > 1:
+            place = kept
+            while place and llabs(axes[place - 1].stride[0]) >= llabs(axis.stride[0]):
+                axes[place] = axes[place - 1]
+                place -= 1
+            axes[place] = axis
+            kept += 1
+    walk.rank = min(kept, 1)
+    for k in range(1, kept):
+        if continues(&axes[walk.rank - 1], &axes[k]):
+            axes[walk.rank - 1].length *= axes[k].length
+        else:
+            axes[walk.rank] = axes[k]
+            walk.rank += 1
+    if walk.rank == 0:
+        add_axis(walk, 1, walk.operands[0].item, walk.operands[1].item, walk.operands[2].item)
+
+
+cdef bint runs_are_packed(const Walk* walk) noexcept nogil:
+    cdef int k
+    for k in range(walk.operand_count):
+        if walk.axes[0].stride[k] != walk.operands[k].item or not walk.operands[k].usable:
+            return False
+    return True
+
+
+cdef int fastest_axis(const Walk* walk, int operand, int64_t slower_than) noexcept nogil:
+    """Returns the axis with the least stride above `slower_than`, or -1."""
+    cdef int64_t stride, least = INT64_MAX
+    cdef int k, fastest = -1
+    for k in range(walk.rank):
+        stride = llabs(walk.axes[k].stride[operand])
+        if slower_than < stride < least:
+            fastest, least = k, stride
+    return fastest
+
+
+cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
+    cdef Axis* axes = walk.axes
+    cdef int64_t others, wanted, capacity, widest = 1, volume = 1
+    cdef int k, axis
+    for k in range(walk.rank):
+        axes[k].extent = 1
+    walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
+    if walk.in_place:
+        axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
+        return
+    for k in range(walk.operand_count):
+        widest = max(widest, walk.operands[k].item)
+    capacity = max(BLOCK_BYTES // widest, 1)
+    axis = fastest_axis(walk, 1, 0)
+    if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and axes[axis].length * widest >= 32 * CACHE_LINE:
+        # Reads as many long streams as a cache set holds, whatever their distance.
+        axes[0].extent = min(axes[0].length, <int64_t>SOURCE_STREAMS)
+        axes[axis].extent = min(axes[axis].length, 2 * capacity)
+        return
+    # Each operand gets some depth along its own fastest axes, so that its cache lines are used whole.
+    for k in range(walk.operand_count):
+        wanted, axis = 4 * CACHE_LINE // widest, fastest_axis(walk, k, 0)
+        while wanted > 1 and axis >= 0:
+            others = volume // axes[axis].extent
+            axes[axis].extent = max(axes[axis].extent, min(axes[axis].length, wanted, capacity // others))
+            volume = others * axes[axis].extent
+            wanted //= axes[axis].extent
+            axis = fastest_axis(walk, k, llabs(axes[axis].stride[k]))
+    for k in range(walk.rank):
+        others = volume // axes[k].extent
+        axes[k].extent = min(axes[k].length, capacity // others)
+        volume = others * axes[k].extent
+
+
+cdef void transfer(const Walk* walk, int k, const int64_t* extents, char* corner, char* buffer, int64_t n,
+                   bint outward) noexcept nogil:
+    """Copies operand k's block into a packed, native buffer, or back out."""
+    cdef const Operand* operand = &walk.operands[k]
+    cdef CopyAxis axes[MAX_BLOCK_AXES]
+    cdef int64_t stride, packed = operand.item
+    cdef int axis, rank = 0
+    for axis in range(walk.rank):
+        if extents[axis] > 1:
+            stride = walk.axes[axis].stride[k]
+            axes[rank] = CopyAxis(extents[axis], stride if outward else packed, packed if outward else stride)
+            packed *= extents[axis]
+            rank += 1
+    if not outward:
+        copy_block(buffer, corner, operand.item, axes, rank)
+    if operand.swapped:
+        swap_bytes(buffer, operand.item, n)
+    if outward:
+        copy_block(corner, buffer, operand.item, axes, rank)
+
+
+cdef bint block_is_packed(const Walk* walk, int k, const int64_t* extents) noexcept nogil:
+    cdef int64_t packed = walk.operands[k].item
+    cdef int axis
+    for axis in range(walk.rank):
+        if extents[axis] > 1 and walk.axes[axis].stride[k] != packed:
+            return False
+        packed *= extents[axis]
+    return walk.operands[k].usable
+
+
+cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
+    cdef uint64_t buffers[MAX_OPERANDS][BLOCK_BYTES >> 3]
+    cdef char* runs[MAX_OPERANDS]
+    cdef int64_t n = 1
+    cdef int k
+    for k in range(walk.rank):
+        n *= extents[k]
+    for k in range(walk.operand_count):
+        runs[k] = corners[k] if block_is_packed(walk, k, extents) else <char*>buffers[k]
+        if runs[k] != corners[k] and not (k == 0 and walk.writes):
+            transfer(walk, k, extents, corners[k], runs[k], n, False)
+    walk.leaf(walk.context, runs, n, thread)
+    if walk.writes and runs[0] != corners[0]:
+        transfer(walk, 0, extents, corners[0], runs[0], n, True)
+
+
+cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
+    """Computes a run of operands of one item size, and writes its whole cache lines past the cache."""
+    cdef uint64_t buffer[STREAMED_BYTES >> 3]
+    cdef char* runs[MAX_OPERANDS]
+    cdef int64_t line, size, done = 0, total = n * walk.operands[0].item
+    cdef int k, item_bits = trailing_zeros(walk.operands[0].item)
+    while done < total:
+        for k in range(walk.operand_count):
+            runs[k] = corners[k] + done
+        size = min(total - done, <int64_t>STREAMED_BYTES) & -CACHE_LINE
+        if size and <uintptr_t>runs[0] % CACHE_LINE == 0:
+            runs[0] = <char*>buffer
+            walk.leaf(walk.context, runs, size >> item_bits, thread)
+            for line in range(size // CACHE_LINE):
+                stream_line(corners[0] + done + line * CACHE_LINE, runs[0] + line * CACHE_LINE)
+        else:
+            size = min(total - done, <int64_t>(CACHE_LINE - <uintptr_t>runs[0] % CACHE_LINE))
+            walk.leaf(walk.context, runs, size >> item_bits, thread)
+        done += size
+
+
+cdef void move_block(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
+    cdef CopyAxis axes[MAX_BLOCK_AXES]
+    cdef int k, rank = 0
+    for k in range(walk.rank):
+        if extents[k] > 1:
+            axes[rank] = CopyAxis(extents[k], walk.axes[k].stride[0], walk.axes[k].stride[1])
+            rank += 1
+    copy_block(corners[0], corners[1], walk.operands[0].item, axes, rank)
+
+
+cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
+    cdef const Walk* walk = <const Walk*>job
+    cdef const Axis* axes = &walk.axes[0]
+    cdef int64_t position[MAX_AXES]
+    cdef int64_t extents[MAX_AXES]
+    cdef char* corners[MAX_OPERANDS]
+    cdef int64_t across, _block, first = part_start(walk.blocks, walk.tasks, task), rest = first
+    cdef int k, axis, thread = worker.index
+    for axis in range(walk.rank):
+        across = ceil_div(axes[axis].length, axes[axis].extent)
+        position[axis] = rest % across * axes[axis].extent
+        rest //= across
+    for _block in range(first, part_start(walk.blocks, walk.tasks, task + 1)):
+        for axis in range(walk.rank):
+            extents[axis] = min(axes[axis].extent, axes[axis].length - position[axis])
+        for k in range(walk.operand_count):
+            corners[k] = walk.operands[k].data
+            for axis in range(walk.rank):
+                corners[k] += position[axis] * axes[axis].stride[k]
+        if not walk.leaf:
+            move_block(walk, extents, corners)
+        elif walk.in_place and walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES:
+            stream_run(walk, corners, extents[0], thread)
+        elif walk.in_place:
+            walk.leaf(walk.context, corners, extents[0], thread)
+        else:
+            compute_block(walk, extents, corners, thread)
+        for axis in range(walk.rank):
+            position[axis] += axes[axis].extent
+            if position[axis] < axes[axis].length:
+                break
+            position[axis] = 0
+    if walk.streams:
+        finish_streaming()
+
+
+cdef void fold_short_run(Walk* walk) noexcept nogil:
+    """Makes one large item of a short packed run, which is all that it is to a copy."""
+    cdef int64_t run = walk.axes[0].length * walk.operands[0].item
+    walk.operands[0].usable = walk.operands[1].usable = True
+    if walk.rank > 1 and run <= 2 * CACHE_LINE and runs_are_packed(walk):
+        walk.operands[0].item = walk.operands[1].item = run
+        walk.axes[0].length = 1
+        coalesce(walk)
+
+
+cdef int run_walk(Walk* walk, int threads) except -1 nogil:
+    """Visits every element once, in any order. Uses the walk up."""
+    cdef int k
+    if walk_length(walk) == 0:
+        return 0
+    for k in range(walk.operand_count, MAX_OPERANDS):
+        walk.operands[k].item = 0
+    coalesce(walk)
+    if not walk.leaf:
+        fold_short_run(walk)
+    shape_blocks(walk, threads)
+    walk.blocks = 1
+    for k in range(walk.rank):
+        walk.blocks *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
+    walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * TASKS_PER_THREAD)
+    return share_out(walk_task, walk, walk.tasks, threads)
+
+
+cpdef copy_array(cnp.ndarray target, cnp.ndarray source):
+    """Copies `source`, which broadcasts to `target`, has its dtype and does not overlap it."""
+    cdef Walk walk
+    cdef tuple arrays = (target, source)
+    start_walk(&walk, NULL, NULL, arrays, True)
+    add_array_axes(&walk, arrays)
+    with nogil:
+        run_walk(&walk, team_size(walk_length(&walk) * walk.operands[0].item, COPY_GRAIN_BYTES))

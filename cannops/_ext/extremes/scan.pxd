@@ -1,0 +1,118 @@
+# One threaded pass that finds the range of an array: of its values, or of its exponents.
+
+cimport numpy as cnp
+from libc.stdint cimport (
+    INT64_MAX, INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+
+from cannops._ext.core.convert cimport GROUP, as_floats
+from cannops._ext.core.machine cimport double_bits, float_bits, trailing_zeros
+from cannops._ext.core.numbers cimport F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, ceil_div, integer, real
+from cannops._ext.core.threads cimport MAX_THREADS, team_size
+from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk
+
+cdef enum:
+    SCAN_GRAIN = 1 << 16
+
+cdef struct Extremes:
+    int64_t low
+    int64_t high
+    bint nonfinite
+
+cdef struct Scan:
+    Kind kind
+    Extremes found[MAX_THREADS]
+
+
+cdef inline void widen_extremes(Extremes* found, int64_t low, int64_t high, bint nonfinite) noexcept nogil:
+    found.low = min(found.low, low)
+    found.high = max(found.high, high)
+    found.nonfinite |= nonfinite
+
+
+cdef inline void scan_integers(const integer* values, int64_t n, Extremes* found) noexcept nogil:
+    cdef integer value, low = values[0], high = low
+    cdef int64_t i
+    for i in range(n):
+        value = values[i]
+        low = value if value < low else low
+        high = value if value > high else high
+    if integer is uint64_t:
+        low, high = min(low, <uint64_t>INT64_MAX), min(high, <uint64_t>INT64_MAX)
+    widen_extremes(found, low, high, False)
+
+
+cdef inline void scan_exponents(const real* values, int64_t n, Extremes* found) noexcept nogil:
+    """Takes in the biased exponents of the finite, non-zero values."""
+    cdef int32_t special = 0x7f800000 if real is float else 0x7ff00000
+    cdef int32_t top, finite, low = special, high = 0, highest = 0
+    cdef int shift = trailing_zeros(special)
+    cdef int64_t i
+    for i in range(n):
+        if real is float:
+            top = float_bits(values[i]) & <uint32_t>0x7fffffff
+        else:
+            top = <uint32_t>(double_bits(values[i]) >> 32) & <uint32_t>0x7fffffff
+            top |= <uint32_t>double_bits(values[i]) != 0
+        highest = top if top > highest else highest
+        finite = top & -<int32_t>(top < special)
+        high = finite if finite > high else high
+        top |= special & -<int32_t>(top == 0)
+        low = top if top < low else low
+    widen_extremes(found, low >> shift, high >> shift, highest >= special)
+
+
+cdef inline void scan_short_floats(const char* run, Kind kind, int64_t n, Extremes* found) noexcept nogil:
+    cdef float widened[GROUP]
+    cdef int64_t group, count
+    for group in range(ceil_div(n, GROUP)):
+        count = min(n - group * GROUP, <int64_t>GROUP)
+        scan_exponents(as_floats(run + group * GROUP * 2, kind, count, widened), count, found)
+
+
+cdef inline void scan_leaf(void* context, char** runs, int64_t n, int thread) noexcept nogil:
+    cdef Kind kind = (<Scan*>context).kind
+    cdef Extremes* found = &(<Scan*>context).found[thread]
+    cdef const char* run = runs[0]
+    if kind == U8:
+        scan_integers(<const uint8_t*>run, n, found)
+    elif kind == I8:
+        scan_integers(<const int8_t*>run, n, found)
+    elif kind == U16:
+        scan_integers(<const uint16_t*>run, n, found)
+    elif kind == I16:
+        scan_integers(<const int16_t*>run, n, found)
+    elif kind == U32:
+        scan_integers(<const uint32_t*>run, n, found)
+    elif kind == I32:
+        scan_integers(<const int32_t*>run, n, found)
+    elif kind == U64:
+        scan_integers(<const uint64_t*>run, n, found)
+    elif kind == I64:
+        scan_integers(<const int64_t*>run, n, found)
+    elif kind == F64:
+        scan_exponents(<const double*>run, n, found)
+    elif kind == F32:
+        scan_exponents(<const float*>run, n, found)
+    else:
+        scan_short_floats(run, kind, n, found)
+
+
+cdef inline Extremes find_extremes(cnp.ndarray array) except *:
+    """Returns the range of integers, with uint64 capped at 2^63 - 1, or of float32 or float64 exponents.
+
+    If there are none, low is above high.
+    """
+    cdef Walk walk
+    cdef Scan scan
+    cdef int k, threads = team_size(cnp.PyArray_SIZE(array), SCAN_GRAIN)
+    start_walk(&walk, scan_leaf, &scan, (array,), False)
+    add_array_axes(&walk, (array,))
+    scan.kind = walk.operands[0].kind
+    with nogil:
+        for k in range(threads):
+            scan.found[k] = Extremes(INT64_MAX, INT64_MIN, False)
+        run_walk(&walk, threads)
+        for k in range(1, threads):
+            widen_extremes(scan.found, scan.found[k].low, scan.found[k].high, scan.found[k].nonfinite)
+    return scan.found[0]

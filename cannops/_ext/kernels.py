@@ -1,0 +1,1 @@
+"""The kernels' entry points. `select` puts them here, and kernels.pyi declares them."""
