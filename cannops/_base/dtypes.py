@@ -66,6 +66,7 @@ SCALARS = DTypeSet(*NUMBERS.names, "bool")
 INT32_MAX = 2**31 - 1
 UINT32_MAX = 2**32 - 1
 INT64_MAX = 2**63 - 1
+UINT64_MAX = 2**64 - 1
 
 # The names that people copy from C headers and from Ascend's tools, with the sizes of a 64-bit Linux.
 _C_SPELLINGS = {

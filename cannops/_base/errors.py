@@ -2,7 +2,9 @@
 
 import difflib
 import functools
+import inspect
 import reprlib
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -54,6 +56,14 @@ def raising_tiling_errors(
             raise TilingError(str(error), name) from None
 
     return tiling_check
+
+
+def warn(message: str) -> None:
+    """Issues a UserWarning that points at the line outside cannops which led to it."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "cannops":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

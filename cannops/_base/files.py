@@ -5,7 +5,7 @@ import json
 import os
 import re
 import reprlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -15,7 +15,7 @@ from cannops._base.errors import TilingError, raising_tiling_errors, suggestion,
 StrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 20
-MAX_DEPTH = 16
+MAX_DEPTH = 40  # room for the deepest struct, in a plan, in a case
 
 
 def check_file_size(size: int, what: str) -> None:
@@ -44,11 +44,15 @@ def naming_file(path: StrPath) -> Iterator[None]:
 def dump_document(kind: str, version: int, body: dict[str, Any]) -> str:
     """JSON with a format and version, indented, but with each list of numbers on one line."""
     text = json.dumps({"format": kind, "version": version, **body}, indent=2)
-    return re.sub(r"\[\n[-\d,\s]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
+    text = re.sub(r"\[\n[-+.e\d,\s]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
+    check_file_size(len(text), f"this {kind} file")  # it could not be read back
+    return text
 
 
-def load_document(text: str | bytes, kind: str, version: int, keys: Collection[str]) -> dict[str, Any]:
-    """The body of what `dump_document` wrote, which must have exactly `keys`."""
+def load_document(
+    text: str | bytes, kind: str, keys_by_version: Mapping[int, Collection[str]]
+) -> dict[str, Any]:
+    """Returns the body of what `dump_document` wrote, which must have exactly the keys of its version."""
     if not isinstance(text, str | bytes):
         raise wrong_type("text", "a string or bytes", text)
     check_file_size(len(text), "the text")
@@ -64,12 +68,12 @@ def load_document(text: str | bytes, kind: str, version: int, keys: Collection[s
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise TilingError(f'not a {kind} file: it lacks "format": "{kind}"', "format")
     found = raising_tiling_errors(checked_int)(document.pop("version", None), "version", 1)
-    if found > version:
+    if found > (version := max(keys_by_version)):
         message = (
             f"this {kind} file has version {found}, newer than the {version} known here; upgrade cannops"
         )
         raise TilingError(message, "version")
-    return checked_object(document, kind, keys)
+    return checked_object(document, kind, keys_by_version[found])
 
 
 def checked_object(value: Any, name: str, keys: Collection[str]) -> dict[str, Any]:

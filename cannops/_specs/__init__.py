@@ -24,7 +24,7 @@ def spec_of(plan: LaunchPlan) -> KernelSpec:
         )
     if (spec := SPECS.get(plan.op)) is None:
         return KernelSpec(plan.op)
-    if plan.tiling._layout != spec.struct._layout:
+    if not spec.struct._accepts(plan.tiling):
         raise wrong_type("tiling", f"a {spec.struct.__name__} in a plan for {plan.op}", plan.tiling)
     return spec
 

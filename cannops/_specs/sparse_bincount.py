@@ -10,6 +10,7 @@ import numpy as np
 from cannops import _ext
 from cannops._base.dtypes import FLOAT32, INT32, INT64, Array, DType
 from cannops._base.errors import NpuUnavailable, TilingError
+from cannops._ext.bincount.options import Summation
 from cannops._specs import samples
 from cannops._specs.spec import AnyTensor, Compute, Option, PlannedKernel, check_key, check_reach, operands_of
 from cannops.tiling.arguments import checked_dtype, checked_flag, checked_int, checked_sequence
@@ -45,7 +46,11 @@ class Key(enum.IntFlag):
 
 
 # How the CPU adds under each bit of the key. The first bit that is set decides.
-_SUMMATIONS = {Key.BINARY_OUTPUT: "BINARY", Key.PRECISE: "EXACT", Key.DETERMINISTIC: "IN_ORDER"}
+_SUMMATIONS = {
+    Key.BINARY_OUTPUT: Summation.BINARY,
+    Key.PRECISE: Summation.EXACT,
+    Key.DETERMINISTIC: Summation.IN_ORDER,
+}
 
 
 def _is_exact(key: int) -> bool:
@@ -219,12 +224,12 @@ class SparseBincount(PlannedKernel):
             return
         key, count = plan.tiling_key, plan.tiling.num_values
         filled = outputs[0].reshape(-1)[: rows * bins].reshape(rows, bins)
-        summation = next((name for bit, name in _SUMMATIONS.items() if key & bit), "ANY_ORDER")
+        summation = next((way for bit, way in _SUMMATIONS.items() if key & bit), Summation.ANY_ORDER)
         _ext.kernels.bincount(
             values[:count],
             weights[:count] if key & Key.WEIGHTED else None,
             filled[0] if key & Key.ONE_DIMENSIONAL else filled,
-            _ext.kernels.Summation[summation],
+            summation,
             rows=None if key & Key.ONE_DIMENSIONAL else indices,
             blob=bytes(plan.tiling),
         )

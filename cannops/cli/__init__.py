@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
@@ -40,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     0
     """
     try:
-        with _standard_streams():
+        with _standard_streams(), warnings.catch_warnings():
+            warnings.showwarning = _show_warning
             args = build_parser().parse_args(argv)
             status: int = args.execute(args)
     except KeyboardInterrupt:
@@ -72,6 +74,10 @@ def _standard_streams() -> Iterator[None]:
         except OSError as error:
             _abandon(stdout)
             raise OSError(error.errno, error.strerror, "/dev/stdout") from None
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"cannops: warning: {message}", file=sys.stderr)
 
 
 def _fail(message: str) -> int:

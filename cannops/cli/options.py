@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
+from cannops._base.dtypes import C_TYPE_NAMES
 from cannops._base.writing import Contents, descriptor_of, same_file, write_files
 from cannops.tiling import Soc
 
@@ -59,7 +60,9 @@ def integers(text: str) -> tuple[int, ...]:
 
 
 def names(text: str) -> list[str]:
-    return text.replace(",", " ").split()
+    """A list separated by commas or spaces, in which a C type such as "unsigned int" is one name."""
+    items = [item.strip() for item in text.split(",")]
+    return [name for item in items for name in ([item] if item in C_TYPE_NAMES else item.split())]
 
 
 def soc(text: str) -> Soc:

@@ -2,13 +2,25 @@
 
 import argparse
 import inspect
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from cannops import tiling
+from cannops._specs import SPECS
+from cannops._specs.spec import PlannedKernel
 from cannops.cli import options
 from cannops.cli.options import integers, names
 from cannops.tiling.plan import LAUNCH_LIMITS
+
+# How argparse reads each kind of a planner's option.
+_KINDS: dict[str, dict[str, Any]] = {
+    "integer": {"type": int, "metavar": "N"},
+    "integers": {"type": integers, "metavar": "N,N"},
+    "real": {"type": float, "metavar": "X"},
+    "dtype": {"metavar": "DTYPE"},
+    "dtypes": {"type": names, "metavar": "DTYPES"},
+    "flag": {"action": "store_const"},
+}
 
 
 def register(commands: options.Commands) -> None:
@@ -17,55 +29,35 @@ def register(commands: options.Commands) -> None:
         metavar="OP", required=True
     )
 
-    add = _add_planner(ops, "gcd", tiling.plan_gcd).add_argument
-    add("x1_shape", type=integers, help='such as 8,1024; "()" is a scalar')
-    add("x2_shape", type=integers)
-    add("--dtype", dest="x1_dtype", metavar="DTYPE", required=True, help="of x1, and by default of x2 and y")
-    add("--x2-dtype", metavar="DTYPE")
-    add("--y-dtype", dest="dtype", help="needed when x1 and x2 differ")
-
-    add = _add_planner(ops, "sparse_bincount", tiling.plan_sparse_bincount).add_argument
-    add("num_values", type=int)
-    add("dense_shape", type=integers, help="such as 4,100; one axis gives one row of bins")
-    add("size", type=int, help="bins per row")
-    for option in "--values-dtype", "--size-dtype":
-        add(option, metavar="DTYPE", help="int32 (the default) or int64")
-    for flag in "--weighted", "--binary-output", "--deterministic", "--precise":
-        add(flag, action="store_true", help="set this bit of the tiling key")
-    add(
-        "--auto-precise", dest="precise", action="store_const", const="auto", help="choose as the vendor does"
-    )
-
-    parser = _add_planner(ops, "elewise", tiling.plan_elewise)
-    add = parser.add_argument
-    add("count", type=int, help="elements per tensor")
-    add("--inputs", type=names, required=True, metavar="DTYPES", help="such as float16,float16")
-    add("--outputs", type=names, required=True, metavar="DTYPES")
-    add("--temps", type=names, metavar="DTYPES")
-    add = parser.add_argument_group("ATVC's hyper-parameters").add_argument
-    defaults = inspect.signature(tiling.plan_elewise).parameters
-    for name, parameter in list(defaults.items())[list(defaults).index("soc") + 1 :]:
-        kind = integers if isinstance(parameter.default, tuple) else type(parameter.default)
-        add(f"--{name.replace('_', '-')}", type=kind, metavar="N", help=f"default: {parameter.default}")
+    for spec in SPECS.values():
+        _add_planner(ops, spec)
 
     add = options.add_command(ops, "sigmoid", "size sigmoid's temporary buffer", size_sigmoid).add_argument
     add("shape", type=integers)
     add("--dtype", required=True, help="float16 or float32")
 
 
-def _add_planner(ops: options.Commands, op: str, planner: Callable[..., tiling.LaunchPlan]) -> options.Parser:
-    """A command whose further arguments go to `planner` by name."""
-    parser = options.add_command(ops, op, f"plan the {op} kernel", execute)
-    parser.set_defaults(planner=planner)
+def _add_planner(ops: options.Commands, spec: PlannedKernel) -> None:
+    """Adds a command whose arguments go to the kernel's planner by name."""
+    parser = options.add_command(ops, spec.op, f"plan the {spec.op} kernel", execute)
+    parser.set_defaults(planner=spec.planner)
+    for option in spec.options:
+        keywords = {**_KINDS[option.kind], "help": option.help}
+        if option.kind == "flag":
+            keywords["const"] = option.value
+        if option.name.startswith("-"):
+            parser.add_argument(option.name, dest=option.parameter, required=option.required, **keywords)
+        else:
+            keywords["metavar"] = option.name
+            parser.add_argument(option.parameter or option.name, **keywords)
     add = parser.add_argument
     add("--soc", type=options.soc, required=True, help="a chip's name, or CORES,UB_BYTES")
     add("-o", "--output", type=Path, metavar="FILE", help="write the plan, as JSON")
     add("--blob", type=Path, metavar="FILE", help="write the raw tiling bytes")
-    return parser
 
 
 def execute(args: argparse.Namespace) -> int:
-    given = {name: getattr(args, name) for name in inspect.signature(args.planner).parameters}
+    given = {name: getattr(args, name, None) for name in inspect.signature(args.planner).parameters}
     plan = args.planner(**{name: value for name, value in given.items() if value is not None})
     outputs = (args.output, plan.to_json().encode()), (args.blob, bytes(plan.tiling))
     options.write_outputs([(path, data) for path, data in outputs if path])

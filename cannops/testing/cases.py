@@ -187,7 +187,7 @@ class Case:
         path = folder / MANIFEST
         text = files.read_small_file(path)
         with files.naming_file(path):
-            body = files.load_document(text, FORMAT, VERSION, _KEYS)
+            body = files.load_document(text, FORMAT, {VERSION: _KEYS})
             op, output = body["op"], checked_operand(body["output"], "output")
             inputs = tuple(
                 checked_operand(each, "inputs") for each in checked_sequence(body["inputs"], "inputs")

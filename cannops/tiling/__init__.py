@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cannops._base import public as _public
 from cannops._base.errors import TilingError
-from cannops.tiling.plan import LaunchPlan
+from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.sigmoid import sigmoid_tmp_size
 from cannops.tiling.soc import Soc
 from cannops.tiling.structs import define_struct, struct_dtype
@@ -33,6 +33,7 @@ __all__ = [
     "EleWiseParam",
     "GcdTilingData",
     "LaunchPlan",
+    "Operand",
     "Soc",
     "SparseBincountTilingData",
     "TilingError",

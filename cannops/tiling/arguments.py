@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from typing import Any
 
+import numpy as np
+
 from cannops._base import checks
-from cannops._base.dtypes import INT64_MAX, SCALARS, DType, as_dtype
-from cannops._base.errors import TilingError, TilingTypeError, raising_tiling_errors
+from cannops._base.dtypes import C_TYPE_NAMES, INT64_MAX, SCALARS, DType, as_c_dtype, as_dtype
+from cannops._base.errors import TilingError, TilingTypeError, raising_tiling_errors, warn
 
 __all__ = [
     "MAX_BLOCK_DIM",
@@ -19,6 +21,7 @@ __all__ = [
 ]
 
 MAX_BLOCK_DIM = 65535  # the runtime silently cuts a larger one to 16 bits
+_WIDER_IN_NUMPY = ("float", "int", "uint")
 
 checked_flag = raising_tiling_errors(checks.checked_flag)
 checked_sequence = raising_tiling_errors(checks.checked_sequence)
@@ -33,4 +36,13 @@ def checked_int(value: Any, name: str, low: int = 0, high: int = INT64_MAX) -> i
 
 @raising_tiling_errors
 def checked_dtype(spec: Any, name: str, allowed: Collection[DType] = SCALARS) -> DType:
-    return as_dtype(spec, name, allowed)
+    """Takes NumPy's names and C's. The few that differ between them keep NumPy's meaning, with a warning."""
+    if not isinstance(spec, str) or spec not in _WIDER_IN_NUMPY:
+        return as_c_dtype(spec, name, allowed)
+    note = f"{spec!r} is read as NumPy's {np.dtype(spec)}, though in C it is {C_TYPE_NAMES[spec]}"
+    try:
+        dtype = as_dtype(spec, name, allowed)
+    except TypeError as error:
+        raise TypeError(f"{error} ({note})") from None
+    warn(f"{name}: {note}; write the width that you mean")
+    return dtype

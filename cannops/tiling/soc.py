@@ -43,6 +43,9 @@ class Soc:
             raise wrong_type("soc", "a Soc or a chip's name", name)
         key = "ascend" + name.strip().lower().removeprefix("ascend")
         if key not in CHIPS:
+            if members := _members_of(key):
+                message = f"{name.strip()} is a family of chips; name one of them: {members}"
+                raise TilingError(message, "soc")
             names = [str(chip.name) for chip in CHIPS.values()]
             raise TilingError(f"unknown chip {reprlib.repr(name)}; {suggestion(key, names)}", "soc")
         return CHIPS[key]
@@ -78,14 +81,32 @@ CHIPS = {
 }
 
 
+def _members_of(prefix: str) -> str:
+    """Lists, by their core counts, the chips of a family or of a series such as 950PR. Empty if it is neither."""
+    family = [chip for chip in CHIPS.values() if str(chip.family).lower() == prefix.lower()]
+    series = [chip for key, chip in CHIPS.items() if key.startswith(f"{prefix.lower()}_")]
+    by_cores: dict[int, list[str]] = {}
+    for chip in family or series:
+        by_cores.setdefault(chip.vector_cores, []).append(str(chip.name))
+    return "; ".join(
+        f"{', '.join(names)} ({cores} vector core{'s' * (cores > 1)})" for cores, names in by_cores.items()
+    )
+
+
 def checked_soc(soc: Soc | str, kernel: str, families: tuple[str, ...]) -> Soc:
-    """The chip that `soc` stands for, unless it is of a family that `kernel` is not built for."""
+    """Returns the chip that `soc` stands for, unless it is of a family that `kernel` is not built for."""
     chip = soc if isinstance(soc, Soc) else Soc.named(soc)
-    if chip.family is not None and chip.family not in families:
-        example = next(each.name for each in CHIPS.values() if each.family == families[0])
-        raise TilingError(
-            f"{kernel} is not built for {chip.name}, a chip of the {chip.family} family; "
-            f"name a chip of the {' or '.join(families)} family, such as {example}",
-            "soc",
+    if chip.family is None or chip.family in families:
+        return chip
+    if chip.name in families:  # the vendor gave a chip's name, Ascend910B, to a later family too
+        message = (
+            f"{kernel} is not built for {chip.name}, which by itself names an older chip; if you mean the "
+            f"family of that name, choose one of its chips: {_members_of(chip.name)}"
         )
-    return chip
+    else:
+        example = next(each.name for each in CHIPS.values() if each.family == families[0])
+        message = (
+            f"{kernel} is not built for {chip.name}, a chip of the {chip.family} family; "
+            f"name a chip of the {' or '.join(families)} family, such as {example}"
+        )
+    raise TilingError(message, "soc")

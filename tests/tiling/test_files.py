@@ -179,7 +179,7 @@ def test_saving_follows_a_link_and_names_a_missing_folder(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "version 2, newer"),
+        ('"version": 1', '"version": 3', "version 3, newer"),
         ('"cannops-plan"', '"other"', "not a cannops-plan file"),
         ('"op": "gcd"', '"op": "gdc"', "unknown op 'gdc'"),
         ('"op": "gcd"', '"op": "elewise"', "tiling has no field 'total_num'"),
@@ -194,7 +194,7 @@ def test_saving_follows_a_link_and_names_a_missing_folder(tmp_path):
         ('"int16"', '">i2"', "x1.dtype must be one of"),
         ("[3]", str([1] * 33), "x2.shape has 33 axes"),
         ("[3]", f"[0, {2**62}]", "more than can be addressed"),
-        ('"rank": 2', '"rank": ' + "[" * 20 + "]" * 20, "nested too deeply"),
+        ('"rank": 2', '"rank": ' + "[" * 50 + "]" * 50, "nested too deeply"),
         ('"x2"', '"../x2"', "named by identifiers"),
         ("[3]", "[-3]", "x2.shape must be from 0"),
     ],
