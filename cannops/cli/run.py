@@ -9,7 +9,7 @@ from pathlib import Path
 from cannops._base import files
 from cannops._base.dtypes import Array
 from cannops.cli import options
-from cannops.ops.offload import npu_index
+from cannops.ops.devices import npu_index
 from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case, spellings
 from cannops.testing.datafiles import array_contents
 from cannops.testing.launch import launch_case

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._base.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops._base.arrays import as_array, as_output, as_result, is_lazy, is_tensor, mark_modified, unlabelled
+from cannops._base.arrays.labels import check_labels
 from cannops._base.checks import broadcast_shape, check_out_shape, dtype_of, result_dtype
 from cannops._base.dtypes import NUMBERS, DType, native
 from cannops._base.memory import allocate, short_path_result
@@ -14,6 +15,7 @@ from cannops._base.promotion import PROMOTED, weak_scalar
 from cannops._specs.gcd import check_finite
 from cannops.npu import Device
 from cannops.ops import lazy
+from cannops.ops.devices import checked_device
 from cannops.ops.gcd_on_device import gcd_on_device
 
 _SHORT_PATH_DTYPES = frozenset(NUMBERS)
@@ -38,15 +40,18 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
             _ext.kernels.gcd(x1, x2, result, x1.dtype)
             return result
 
-    a, b = _operands(x1, x2)
+    device = checked_device(device)
+    check_labels({"x1": x1, "x2": x2}, broadcast=True)
+    a, b = _operands(unlabelled(x1), unlabelled(x2))
     promoted = PROMOTED[native(a.dtype), native(b.dtype)]
     target = None if out is None else as_output(out)
     dtype = result_dtype(dtype, target, promoted)
     shape = broadcast_shape(a.shape, b.shape)
     if shape is None:
         raise ValueError(f"x1 and x2 must broadcast together; got shapes {a.shape} and {b.shape}")
-    if is_lazy(a, b):
-        return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype, out)
+    if is_lazy(a) or is_lazy(b):
+        operands = (x1 if is_tensor(x1) else a, x2 if is_tensor(x2) else b)
+        return lazy.elementwise(partial(gcd, dtype=dtype, device=device), operands, dtype, out)
     if target is None:
         target = allocate(shape, dtype)
     check_out_shape(target, shape)
@@ -57,7 +62,10 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
         _ext.kernels.gcd(a, b, target, promoted)
     else:
         target[...] = computed
-    return scalar_like(target, x1, x2) if out is None else written(out)
+    if out is not None:
+        return mark_modified(out)
+    result = as_result(target, x1, x2)
+    return target[()] if result is target and not shape else result
 
 
 def _operands(x1: Any, x2: Any) -> tuple[Any, Any]:

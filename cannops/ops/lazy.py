@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays import as_array, is_lazy
+from cannops._base.arrays import as_array, is_lazy, is_tensor, unlabelled
 from cannops._base.dtypes import DType
 
 
 def as_lazy(x: Any, name: str) -> Any:
-    return x if is_lazy(x) else importlib.import_module("dask.array").from_array(as_array(x, name), chunks=-1)
+    """Returns argument `name` as a Dask array."""
+    if is_lazy(x := unlabelled(x)):
+        return x
+    # The graph outlives this call, and the view of a tensor must not.
+    array = as_array(x, name).copy() if is_tensor(x) else as_array(x, name)
+    return importlib.import_module("dask.array").from_array(array, chunks=-1)
 
 
 def refuse_out(out: Any) -> None:

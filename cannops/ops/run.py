@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays import like
+from cannops._base.arrays import as_result
+from cannops._base.arrays.labels import check_labels
 from cannops._base.dtypes import Array
 from cannops._base.literals import as_array_of
 from cannops._base.memory import allocate
 from cannops._specs import spec_of
 from cannops._specs.spec import Compute, KernelSpec
 from cannops.npu import Device
+from cannops.ops.devices import checked_device
 from cannops.ops.offload import launch, offload
 from cannops.tiling.plan import LaunchPlan
 
@@ -36,7 +38,10 @@ def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: Compute | 
     spec = spec_of(plan)
     if compute is not None and not spec.takes_compute:
         raise TypeError(f"compute is for element-wise plans, and this one is for {plan.op}")
+    device = checked_device(device)
     spec.check_bounds(plan)
+    for shape in {operand.shape for operand in plan.inputs}:
+        check_labels({to.name: x for x, to in zip(inputs, plan.inputs, strict=False) if to.shape == shape})
     given = spec.bind_inputs(plan, inputs, lambda x, to: as_array_of(x, to.dtype, to.name), np.asarray)
     arrays = [
         np.require(array, operand.dtype, ["C", "A"]).reshape(operand.shape)
@@ -49,7 +54,7 @@ def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: Compute | 
         spec.replay(plan, arrays, outputs, compute)
     if spec.takes_any_shape:
         outputs = tuple(y.reshape(given[0].shape) if y.size == given[0].size else y for y in outputs)
-    results = tuple(like(output, *inputs) for output in outputs)
+    results = tuple(as_result(output, *inputs) for output in outputs)
     return results[0] if len(results) == 1 else results
 
 

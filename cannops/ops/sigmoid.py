@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._base.arrays import as_array, as_output, is_lazy, scalar_like, written
+from cannops._base.arrays import as_array, as_output, as_result, is_lazy, mark_modified, unlabelled
 from cannops._base.checks import check_out_shape, dtype_of
 from cannops._base.dtypes import FLOATS
 from cannops._base.memory import allocate, short_path_result
@@ -27,7 +27,7 @@ def sigmoid(x: Any, /, *, out: Any = None) -> Any:
         _ext.kernels.sigmoid(x, result)
         return result
 
-    if is_lazy(x):
+    if is_lazy(x := unlabelled(x)):
         return lazy.elementwise(sigmoid, (x,), dtype_of(x, "x", FLOATS), out)
     array = as_array(x, "x")
     dtype = dtype_of(array, "x", FLOATS)
@@ -35,4 +35,7 @@ def sigmoid(x: Any, /, *, out: Any = None) -> Any:
     dtype_of(target, "out", (dtype,))
     check_out_shape(target, array.shape)
     _ext.kernels.sigmoid(array, target)
-    return scalar_like(target, x) if out is None else written(out)
+    if out is not None:
+        return mark_modified(out)
+    result = as_result(target, x)
+    return target[()] if result is target and not target.ndim else result

@@ -1,5 +1,7 @@
 import copy
+import os
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import cannops
 from cannops import BincountAccumulator
-from oracles import DATA, FLOATS, assert_same, exact_bincount, peak_bytes, random_bits
+from oracles import DATA, FLOATS, assert_same, exact_bincount, output_of, peak_bytes, random_bits
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -88,6 +90,72 @@ def test_threads_may_share_one():
         list(pool.map(lambda _: total.update(values), range(40)))
     assert (copy.copy(total).update(values).result() == 4100).all()
     assert (total.result() == 4000).all()
+
+
+@pytest.mark.parametrize(
+    "weights", [np.int64([-(2**63), 5]), np.float64([np.inf, 1e-300])], ids=["int", "float"]
+)
+@pytest.mark.parametrize("merges", [False, True], ids=["update", "merge"])
+def test_an_interrupt_adds_nothing(merges, weights):
+    total = BincountAccumulator(2, weights_dtype=weights.dtype).update([0, 1], weights)
+    before = repr(total), total.result("f8").tolist()
+
+    def interrupt_once_added(frame, event, function):
+        if event == "return" and frame.f_code.co_name == "_run_uninterrupted":
+            raise KeyboardInterrupt  # This also removes the hook.
+
+    sys.setprofile(interrupt_once_added)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            total.merge(total) if merges else total.update([1, 0], weights)
+    finally:
+        sys.setprofile(None)
+    assert (repr(total), total.result("f8").tolist()) == before
+    assert total.merge(total).result("f8").tolist() == [2 * each for each in weights.tolist()]
+
+
+def test_signals_at_any_moment_leave_whole_updates():
+    script = """
+        import random, signal, numpy as np, cannops
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        total, values = cannops.BincountAccumulator(9, invalid="drop"), np.arange(2**20) % 9
+        finished = 0
+        for _ in range(100):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 3e-3))
+                while True:
+                    total.update(values)
+                    finished += 1
+            except KeyboardInterrupt:
+                added = total.result().sum()
+                assert added % values.size == 0 and f" {added} entries" in repr(total)
+        print(added // values.size - finished)
+    """
+    assert (
+        int(output_of(script)) < 20
+    )  # A signal can come between the end of an update and its being counted.
+
+
+@pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="emulators do not fork threads well")
+def test_a_fork_waits_for_another_threads_update():
+    script = """
+        import os, signal, threading, numpy as np, cannops
+        total, values, stop = cannops.BincountAccumulator(999), np.arange(2**20) % 999, threading.Event()
+        def feed():
+            while not stop.is_set():
+                total.update(values)
+        threading.Thread(target=feed).start()
+        statuses = set()
+        for _ in range(10):
+            if not (pid := os.fork()):
+                signal.alarm(60)
+                added = total.update(values).result().sum()
+                os._exit(bool(added % values.size or f" {added} entries" not in repr(total)))
+            statuses.add(os.waitpid(pid, 0)[1])
+        stop.set()
+        print(statuses)
+    """
+    assert output_of(script) == "{0}"
 
 
 def test_pickles_of_format_1_open():

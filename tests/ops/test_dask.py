@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import BFLOAT16, assert_same
+from oracles import BFLOAT16, assert_same, peak_bytes
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("dask.distributed")
@@ -73,6 +73,38 @@ def test_rows_and_unknown_lengths(client, rng):
     assert computed(cannops.bincount(x[x > 3], x[x > 3], size=5))[4] == 4 * (values == 4).sum()
 
 
+@pytest.mark.parametrize("weights", [None, "i8", "f2", "f8"])
+@pytest.mark.parametrize("dtype", [None, "f2"])
+@pytest.mark.parametrize("length", [0, 300])
+def test_each_mode_gives_what_the_eager_call_gives(weights, dtype, length, rng):
+    x, w = rng.integers(0, 4, length), weights and rng.integers(-99, 99, length).astype(weights)
+    for mode in ({}, {"precise": True}, {"binary_output": True}, {"deterministic": weights in (None, "i8")}):
+        lazy = cannops.bincount(da.from_array(x, 40), w, size=5, dtype=dtype, **mode)
+        expected = cannops.bincount(x, w, size=5, dtype=dtype, **mode)
+        assert lazy.dtype == expected.dtype
+        assert_same(lazy.compute(scheduler="sync"), expected)
+
+
+def test_counts_overflow_only_in_total():
+    with pytest.raises(OverflowError):
+        cannops.bincount(da.zeros(200, dtype=int, chunks=100), size=1, dtype="i1").compute(scheduler="sync")
+
+
+@pytest.mark.parametrize("precise", [False, True])
+def test_many_bins_take_little_more_memory_than_their_result(precise):
+    x, size = da.from_array(np.array([0, 5, 5, 7]), 2), 2**20
+    lazy = cannops.bincount(x, x / 2, size=size, precise=precise)
+    assert lazy.compute(scheduler="sync")[:8].tolist() == [0, 0, 0, 0, 0, 5, 0, 3.5]
+    assert peak_bytes(lambda: lazy.compute(scheduler="sync")) < 5 * 8 * size + 2**26
+
+
+def test_a_tensor_may_be_resized_before_the_graph_runs():
+    tensor = pytest.importorskip("torch").tensor([4, 9])
+    lazy = cannops.gcd(da.full(2, 6), tensor)
+    tensor.zero_().resize_(10_000)
+    assert lazy.compute(scheduler="sync").tolist() == [2, 3]
+
+
 def test_refusals():
     x = da.from_array(np.array([0, 1, 2, -1]), 2)
     for call, error, message in [
@@ -86,6 +118,7 @@ def test_refusals():
         (lambda: cannops.bincount(x, x[:3], size=3), ValueError, "weights"),
         (lambda: cannops.bincount(x / 2, size=3), TypeError, "dtype of x"),
         (lambda: cannops.bincount(x, size=3).compute(scheduler="sync"), ValueError, r"chunk 1: x\[1\] is -1"),
+        (lambda: cannops.gcd(x, 2, device="gpu"), ValueError, "device must be"),
         (lambda: cannops.gcd(x, [1, 2, 3]), ValueError, "must broadcast"),
         (lambda: cannops.gcd(x, 2, out=np.zeros(4)), TypeError, "out"),
         (lambda: cannops.to_nz(x[None]), TypeError, r"compute\(\)"),

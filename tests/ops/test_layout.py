@@ -172,3 +172,22 @@ def test_nz_off_the_block_grid():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+@pytest.mark.parametrize("c0", [3, 8, 16])
+@pytest.mark.parametrize(
+    "shape", [(16, 16), (1, 1), (17, 35), (32, 32), (2, 16, 40), (1, 5, 33), (2, 3, 17, 9)]
+)
+def test_from_nz_takes_each_way_of_keeping_the_same_bytes(shape, c0):
+    a = np.arange(np.prod(shape), dtype="f4").reshape(shape)
+    nz = cannops.to_nz(a, c0=c0)
+    merged = nz.reshape(*nz.shape[:-3], -1, c0)
+    assert_same(cannops.from_nz(nz.ravel(), shape, c0=c0), a)
+    for kept in (nz, merged, merged[..., : shape[-2], :]):
+        assert_same(cannops.from_nz(kept, shape), a)
+        assert_same(cannops.from_nz(kept, shape, c0=c0), a)
+        assert_same(cannops.from_nz(kept, shape[-2:]).reshape(shape), a)
+        with pytest.raises(ValueError, match=f"c0 is {c0 + 1}"):
+            cannops.from_nz(kept, shape, c0=c0 + 1)
+    if len(shape) == 2:
+        assert_same(cannops.from_nz(merged[None], shape), a)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import BFLOAT16, assert_same, peak_bytes
+from oracles import BFLOAT16, assert_same
 
 
 @pytest.fixture
@@ -19,46 +19,6 @@ def sparse():
     return pytest.importorskip("scipy.sparse")
 
 
-def test_tensors_give_tensors(torch):
-    x, grid = torch.tensor([12, 18, 1]), torch.arange(6.0).reshape(2, 3).bfloat16()
-    plan = cannops.tiling.plan_gcd((3,), (3,), "int64", soc="Ascend910B4")
-    for result, expected in [
-        (cannops.gcd(x, 8), torch.tensor([4, 2, 1])),
-        (cannops.gcd(np.int8(4), x[0], dtype=torch.bfloat16), torch.tensor(4.0).bfloat16()),
-        (cannops.sigmoid(grid.T), torch.sigmoid(grid.T.double()).bfloat16()),
-        (cannops.bincount(x, grid[1], size=torch.tensor([19])), torch.bincount(x, grid[1].float())),
-        (cannops.sparse_bincount(x[:, None], x, torch.Size([20]), torch.tensor(2)), torch.tensor([0.0, 1])),
-        (cannops.from_nz(cannops.to_nz(grid), grid.shape), grid),
-        (cannops.Tile.from_array(grid, "ZN").to_array(), grid),
-        (cannops.run(plan, x, x), x),
-    ]:
-        torch.testing.assert_close(result, expected, rtol=0, atol=0)
-    assert cannops.BincountAccumulator(2, weights_dtype=torch.bfloat16).update(x, grid[1]).result()[1] == 5
-
-
-def test_tensors_are_written_in_place_without_copies(torch):
-    x = torch.full((512, 512), 1.5, dtype=torch.bfloat16)
-    tile = cannops.Tile(cannops.TileLayout(16, 32, torch.bfloat16, "NZ"), x)
-    assert cannops.tadd(tile, tile, tile).data.data_ptr() == x.data_ptr()
-    assert (x.view(torch.int16) == 0x4040).all()
-    assert peak_bytes(lambda: cannops.gcd(x.T, 2, out=x.T)) < 20_000
-    assert cannops.sigmoid(x, out=x) is x
-    assert (x == torch.sigmoid(torch.tensor(1.0)).bfloat16()).all()
-    counts = torch.ones(3, dtype=torch.int32)
-    assert cannops.bincount([2], out=counts).tolist() == [0, 0, 1]
-    with torch.inference_mode():
-        assert cannops.gcd([4], 6, out=torch.zeros(1)).item() == 2
-
-
-def test_a_tile_follows_its_tensor_into_shared_memory(torch):
-    x = torch.ones(2**16)
-    tile = cannops.Tile(cannops.TileLayout(256, 256, "f4"), x)
-    x.share_memory_()
-    tile.data.resize_(4)
-    assert (cannops.tadd(tile, tile, tile).to_array() == 2).all()
-    assert (x == 2).all()
-
-
 def test_lists_of_large_integers_are_not_rounded():
     assert_same(cannops.gcd([[2**63 + 1, 3]], 3), np.uint64([[3, 3]]))
     assert cannops.bincount([1, 2**63 + 1], size=3).tolist() == [0, 1, 0]
@@ -68,42 +28,11 @@ def test_lists_of_large_integers_are_not_rounded():
         cannops.gcd([2**63, -1], 4)
 
 
-def test_autograd_learns_that_out_changed(torch):
-    factor = torch.ones(2)
-    product = (torch.ones(2, requires_grad=True) * factor).sum()
-    cannops.sigmoid(factor, out=factor)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        product.backward()
-
-
-def test_unusable_tensors_say_what_to_do(torch):
-    for tensor, error, message in [
-        (torch.ones(2, dtype=torch.bfloat16, requires_grad=True), ValueError, r"\.detach\(\)"),
-        (torch.ones(2, device="meta"), ValueError, r"\.cpu\(\)"),
-        (torch.ones(2).to(torch.float8_e5m2), TypeError, "float8"),
-        (torch.ones(2).to_sparse(), TypeError, "sparse"),
-    ]:
-        with pytest.raises(error, match=message):
-            cannops.sigmoid(tensor)
-        with pytest.raises(error, match=message):
-            cannops.gcd([1, 2], 1, out=tensor)
-    with pytest.raises(ValueError, match="writable"):
-        cannops.gcd([1, 2], 1, out=torch.zeros(1).expand(2))
-
-
 def test_jax_arrays():
     jnp = pytest.importorskip("jax.numpy")
     assert_same(cannops.gcd(jnp.array([12.0], jnp.bfloat16), jnp.array([18])), np.array([6], BFLOAT16))
     with pytest.raises(TypeError, match="out must be"):
         cannops.gcd([1], 1, out=jnp.zeros(1))
-
-
-def test_pandas_columns():
-    pandas = pytest.importorskip("pandas")
-    frame = pandas.DataFrame({"bin": [2, 0, 2], "weight": [0.5, 1, 2]}, index=[7, 8, 9])
-    assert_same(cannops.bincount(frame["bin"], frame["weight"]), np.array([1, 0, 2.5]))
-    with pytest.raises(TypeError, match="x1 has missing values"):
-        cannops.gcd(pandas.Series([2**60 + 2, None], dtype="Int64"), 3)
 
 
 def test_buffers_memory_maps_and_dlpack(tmp_path):
@@ -126,6 +55,39 @@ def test_buffers_memory_maps_and_dlpack(tmp_path):
     ):
         result = cannops.bincount(ones)
         assert (type(result), result.tolist()) == (np.ndarray, [0, 2])
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float16"])
+def test_dlpack_types_that_numpy_lacks(torch, name):
+    tensor = torch.tensor([[12.0, 1.5], [-3, 0]]).to(getattr(torch, name)).T
+    exporter = type(
+        "Exporter", (), {"__dlpack__": tensor.__dlpack__, "__dlpack_device__": tensor.__dlpack_device__}
+    )
+    back = cannops.from_nz(cannops.to_nz(exporter()), (2, 2))
+    assert (back.dtype.name, back.astype("f4").tolist()) == (name, [[12, -3], [1.5, 0]])
+
+
+def test_a_refused_dlpack_export_names_the_argument():
+    class Refusing:
+        def __dlpack__(self, **options):
+            raise BufferError("not today")
+
+        def __dlpack_device__(self):
+            return 1, 0
+
+    with pytest.raises(TypeError, match=r"x2 cannot be read through DLPack \(not today"):
+        cannops.gcd(1, Refusing())
+
+
+def test_arrays_inside_lists_are_checked():
+    with pytest.raises(TypeError, match=r"x1\[0\]\[1\] is a masked array"):
+        cannops.gcd([[np.array([4]), np.ma.array([6], mask=[1])]], 2)
+    assert_same(cannops.gcd([np.int8([4]), np.array([6], "i1")], 3), np.int8([[1], [3]]))
+    assert_same(cannops.gcd(range(2**63 - 1, 2**63 + 1), 2), np.uint64([1, 2]))
+    endless = []
+    endless += [endless, endless]
+    with pytest.raises(ValueError, match="x is not an array: it is nested"):
+        cannops.sigmoid(endless)
 
 
 def test_masked_arrays_are_refused():

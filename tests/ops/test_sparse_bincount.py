@@ -96,3 +96,12 @@ def test_bad_input_leaves_out_untouched(changes, error, message, strategy):
     with pytest.raises(error, match=message):
         cannops.sparse_bincount(**arguments | changes)
     assert (out == 7).all()
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8", "i4"])
+def test_an_empty_batch_has_the_dtype_of_a_full_one(dtype):
+    empty, full = (
+        cannops.sparse_bincount(np.zeros((n, 2), int), np.zeros(n, int), (1, 1), 2, np.ones(n, dtype))
+        for n in (0, 1)
+    )
+    assert_same(empty, full * 0)

@@ -1,14 +1,15 @@
 """An exact bincount of data that comes in chunks."""
 
-import threading
-from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cannops import _ext
+from cannops._base.arrays.labels import check_labels
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import FLOAT32, FLOATS, SCALARS, UINT64, Array, DType, as_dtype, native
+from cannops._base.locks import fork_safe_lock
 from cannops._base.memory import allocate
 from cannops.ops.bincount.counting import (
     as_size,
@@ -22,7 +23,7 @@ from cannops.ops.bincount.counting import (
 
 _PICKLE_VERSION = 1
 _LIMB = np.dtype("<i8")
-_MAX_ENTRIES = 2**62  # so many cannot overflow the top limbs
+_MAX_ENTRIES = 2**62  # So many cannot overflow the top limbs.
 
 
 class BincountAccumulator:
@@ -42,11 +43,11 @@ class BincountAccumulator:
         self._weights_dtype: DType | None = None
         if weights_dtype is not None:
             self._weights_dtype = as_dtype(weights_dtype, "weights_dtype", SCALARS)
-        self._widest = _widest_like(self._weights_dtype)
-        shape = _ext.kernels.totals_planes(self._widest), self._size
+        self._limb_dtype = _limb_dtype(self._weights_dtype)
+        shape = _ext.kernels.totals_planes(self._limb_dtype), self._size
         self._totals = allocate(shape, _LIMB, zeroed=True, advice="pass a smaller size")
         self._entries = 0
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def update(self, x: Any, weights: Any = None) -> "BincountAccumulator":
         """Adds 1-D values with their weights, and returns self. If it raises, nothing has been added.
@@ -54,6 +55,7 @@ class BincountAccumulator:
         >>> cannops.BincountAccumulator(2, weights_dtype=np.float64).update([1, 1], [0.5, 2]).result()
         array([0. , 2.5])
         """
+        check_labels({"x": x, "weights": weights})
         values = as_values(x, "x")
         if values.ndim != 1:
             raise ValueError(f"x must have 1 axis; got shape {values.shape}")
@@ -63,9 +65,8 @@ class BincountAccumulator:
         if not self._drop:
             check_entries(values, "x")
         with self._lock:
-            entries = self._entries_with(len(values))
-            _ext.kernels.totals_update(self._totals, self._widest, values, addends)
-            self._entries = entries
+            add = partial(_ext.kernels.totals_update, self._totals, self._limb_dtype, values, addends)
+            self._add_or_undo(add, len(values))
         return self
 
     def merge(self, other: "BincountAccumulator") -> "BincountAccumulator":
@@ -83,12 +84,11 @@ class BincountAccumulator:
             raise TypeError(
                 f"other must have weights_dtype {self._weights_dtype}; got {other._weights_dtype}"
             )
-        with ExitStack() as locks:
-            for lock in sorted({self._lock, other._lock}, key=id):  # one order, so two merges cannot deadlock
-                locks.enter_context(lock)
-            entries = self._entries_with(other._entries)
-            _ext.kernels.totals_merge(self._totals, self._widest, other._totals)
-            self._entries = entries
+        first, second = sorted((self._lock, other._lock), key=id)  # In one order, two merges cannot deadlock.
+        with first, second:
+            totals = other._totals.copy() if other is self else other._totals
+            add = partial(_ext.kernels.totals_merge, self._totals, self._limb_dtype, totals)
+            self._add_or_undo(add, other._entries)
         return self
 
     def result(self, dtype: Any = None) -> Array:
@@ -99,9 +99,25 @@ class BincountAccumulator:
         """
         out = allocate((self._size,), sum_dtype(self._weights_dtype, dtype, None))
         with self._lock:
-            if _ext.kernels.totals_store(self._totals, self._widest, out):
+            if _ext.kernels.totals_store(self._totals, self._limb_dtype, out):
                 raise overflow_error(out.dtype)
         return out
+
+    def _add_or_undo(self, add: "partial[None]", entries: int) -> None:
+        """Runs a kernel that adds so many entries to the totals, and takes them back if Ctrl-C came meanwhile.
+
+        Python raises the interrupt only once the kernel has ended. The totals are integers, and ~t is -t - 1,
+        so ~(~t + a) is exactly t - a.
+        """
+        before = self._entries
+        count = partial(setattr, self, "_entries")
+        try:
+            _run_uninterrupted(add, partial(count, self._entries_with(entries)))
+        except BaseException:
+            if self._entries != before:
+                invert = partial(np.invert, self._totals, self._totals)
+                _run_uninterrupted(invert, add, invert, partial(count, before))
+            raise
 
     def _check_weights(self, weights: Array | None) -> None:
         expected = self._weights_dtype
@@ -110,7 +126,9 @@ class BincountAccumulator:
                 raise TypeError("this accumulator counts; make one with weights_dtype= to sum weights")
         elif weights is None:
             raise TypeError(f"this accumulator sums {expected} weights; got none")
-        elif _widest_like(native(weights.dtype)) != self._widest or not np.can_cast(weights.dtype, expected):
+        elif _limb_dtype(native(weights.dtype)) != self._limb_dtype or not np.can_cast(
+            weights.dtype, expected
+        ):
             raise TypeError(f"weights must have dtype {expected}, this accumulator's; got {weights.dtype}")
 
     def _entries_with(self, more: int) -> int:
@@ -150,8 +168,18 @@ class BincountAccumulator:
         vars(self).update(vars(fresh))
 
 
-def _widest_like(weights: DType | None) -> DType:
-    """The dtype whose range the limbs must cover."""
+def bytes_per_bin(weights: DType | None) -> int:
+    """Returns the memory that an accumulator reserves for each bin."""
+    return _ext.kernels.totals_planes(_limb_dtype(weights)) * _LIMB.itemsize
+
+
+def _run_uninterrupted(*steps: "partial[Any]") -> None:
+    """Calls compiled functions in turn. No bytecode runs between them, so no signal handler does."""
+    list(map(partial.__call__, steps))
+
+
+def _limb_dtype(weights: DType | None) -> DType:
+    """Returns the dtype whose range the limbs must cover for weights of this dtype."""
     if weights is None or weights not in FLOATS:
         return UINT64
     return weights if weights.itemsize == 8 else FLOAT32

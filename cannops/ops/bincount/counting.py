@@ -7,6 +7,7 @@ import numpy as np
 
 from cannops import _ext
 from cannops._base.arrays import as_array
+from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import check_out_shape, checked_int, dtype_of, position_of, result_dtype
 from cannops._base.dtypes import BOOL, FLOAT32, FLOATS, INT64, INTEGERS, SCALARS, Array, DType, native
 from cannops._base.memory import allocate
@@ -37,6 +38,13 @@ def as_weights(weights: Any, shape: tuple[int, ...]) -> Array | None:
             f"weights must have the shape of the values, {shape}, or be empty; got {array.shape}"
         )
     return array
+
+
+def declared_dtype(weights: Any, addends: Array | None, count: int) -> DType | None:
+    """Returns the dtype of the weights. Those of an empty batch keep theirs, to give what a full one gives."""
+    if count or weights is None or isinstance(weights, SEQUENCES):
+        return None if addends is None else addends.dtype
+    return dtype_of(as_array(weights, "weights"), "weights", SCALARS)
 
 
 def as_size(size: Any) -> int:

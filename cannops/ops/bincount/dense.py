@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from cannops import _ext
-from cannops._base.arrays import StoredEntries, as_output, is_lazy, is_sparse, like, stored_entries, written
-from cannops._base.checks import checked_int, dtype_of
-from cannops._base.dtypes import BOOL, INT64, SCALARS, Array
+from cannops._base.arrays import as_output, as_result, is_lazy, is_sparse, mark_modified, unlabelled
+from cannops._base.arrays.labels import check_labels
+from cannops._base.arrays.sparse import StoredEntries, stored_entries
+from cannops._base.arrays.tensors import wants_determinism
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import BOOL, INT64, Array
 from cannops.ops.bincount import lazy
 from cannops.ops.bincount.counting import (
     ANY_ORDER,
@@ -21,6 +24,7 @@ from cannops.ops.bincount.counting import (
     as_values,
     as_weights,
     check_entries,
+    declared_dtype,
     drops_invalid,
     sum_dtype,
     summation_of,
@@ -75,19 +79,19 @@ def bincount(
         size = as_size(size)
         if minlength:
             raise ValueError(f"pass size or minlength, not both; got size={size} and minlength={minlength}")
-    if is_lazy(x, weights):
+    check_labels({"x": x, "weights": weights})
+    x, weights = unlabelled(x), unlabelled(weights)
+    if is_lazy(x) or is_lazy(weights):
         axis = _checked_axis(axis, np.shape(x))
         modes = lazy.Modes(binary_output, deterministic, precise, invalid)
         return lazy.bincount(bincount, x, weights, size, axis, modes, dtype, out)
 
     matrix = stored_entries(x, "x") if is_sparse(x) else None
     values = as_values(x if matrix is None else matrix.values, "x")
-    addends = as_weights(_stored_weights(weights, matrix), values.shape)
+    stored_weights = _stored_weights(weights, matrix)
+    addends = as_weights(stored_weights, values.shape)
     target = None if out is None else as_output(out)
-    if not values.size and hasattr(weights, "dtype"):  # an empty batch has the dtype of the others
-        dtype = sum_dtype(dtype_of(weights, "weights", SCALARS), dtype, target)
-    else:
-        dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target)
+    dtype = sum_dtype(declared_dtype(stored_weights, addends, values.size), dtype, target)
     shape = values.shape if matrix is None else matrix.shape
     if matrix is None or axis is not None:
         axis = _checked_axis(axis, shape)
@@ -95,7 +99,7 @@ def bincount(
     if size is None:
         size, advice = _needed_size(values, minlength, target)
     rows = () if axis is None else shape[:axis] + shape[axis + 1 :]
-    summation = summation_of(binary_output, deterministic, precise)
+    summation = summation_of(binary_output, deterministic or wants_determinism(x, weights, out), precise)
     histogram = Histogram((*rows, size), dtype, values.dtype, summation, target, advice)
 
     listed_rows = None
@@ -117,7 +121,7 @@ def bincount(
     if histogram.suspect and not drop:
         check_entries(values, "x" if matrix is None else "x.data", listed_rows, math.prod(rows))
     result = histogram.finish()
-    return like(result, x, weights) if out is None else written(out)
+    return as_result(result, x, weights) if out is None else mark_modified(out)
 
 
 def _few_counts(x: Array, minlength: Any, size: Any) -> Array | None:

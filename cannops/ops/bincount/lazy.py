@@ -2,18 +2,20 @@
 
 import importlib
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import dtype_of
-from cannops._base.dtypes import SCALARS, Array, DType
-from cannops.ops.bincount.accumulator import BincountAccumulator
+from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, SCALARS, Array, DType
+from cannops.ops.bincount.accumulator import BincountAccumulator, bytes_per_bin
 from cannops.ops.bincount.counting import VALUE_DTYPES, sum_dtype
 from cannops.ops.lazy import as_lazy, refuse_out
 
 _MERGES_AT_ONCE = 4
+_SMALL_ACCUMULATOR = 1 << 26  # bytes
 
 
 class Modes(NamedTuple):
@@ -33,7 +35,7 @@ def bincount(
     dtype: Any,
     out: Any,
 ) -> Any:
-    """`eager` is cannops.bincount."""
+    """Returns the lazy bincount of x along `axis`. `eager` is cannops.bincount, which counts the chunks."""
     refuse_out(out)
     if size is None:
         raise ValueError("bincount of a Dask array needs size=, since its largest value is not known yet")
@@ -42,28 +44,47 @@ def bincount(
     weights_dtype = None
     if weights is not None and (lazy_weights := as_lazy(weights, "weights")).size != 0:
         weights_dtype = dtype_of(lazy_weights, "weights", SCALARS)
-        arrays.append(_chunked_like(arrays[0], lazy_weights))
+        arrays.append(_chunked_as(arrays[0], lazy_weights))
+    elif weights is not None and arrays[0].size == 0 and not isinstance(weights, SEQUENCES):
+        weights_dtype = dtype_of(
+            lazy_weights, "weights", SCALARS
+        )  # An empty batch gives what a full one does.
     dtype = sum_dtype(weights_dtype, dtype, None)
 
+    count = partial(eager, size=size, **modes._asdict())
     if arrays[0].numblocks[axis] == 1:
-        count = partial(eager, size=size, axis=axis, dtype=dtype, **modes._asdict())
-        return _by_rows(count, arrays, size, axis, dtype)
+        return _by_rows(partial(count, axis=axis, dtype=dtype), arrays, size, axis, dtype)
     if arrays[0].ndim > 1:
         raise ValueError(f"each row must be in one chunk; pass x.rechunk({{{axis}: -1}})")
-    if modes.deterministic and not modes.precise:
-        raise ValueError(
-            "deterministic=True adds in input order, which chunks that run apart cannot keep; pass precise=True, "
-            "which gives the same bits for any chunking"
-        )
-    if modes.binary_output:
-        arrays, weights_dtype = arrays[:1], None
-    start = partial(BincountAccumulator, size, weights_dtype=weights_dtype, invalid=modes.invalid)
-    total = _accumulate_in_a_tree(start, arrays)
-    result = importlib.import_module("dask").delayed(_finish, pure=True)(total, modes.binary_output, dtype)
+
+    count_chunk: Callable[..., Any]
+    merge: Callable[..., Any]
+    finish: Callable[..., Array]
+    if modes.binary_output or len(arrays) == 1:
+        arrays = arrays[:1]
+        count_chunk, merge = partial(count, dtype=INT64), _add
+        finish = partial(_marked if modes.binary_output else partial(_converted, eager), dtype=dtype)
+    elif weights_dtype in FLOATS and not modes.precise:
+        if modes.deterministic:
+            raise ValueError(
+                "deterministic=True adds in input order, which chunks that run apart cannot keep; pass "
+                "precise=True, which gives the same bits for any chunking"
+            )
+        count_chunk, merge = partial(count, dtype=FLOAT64 if dtype == FLOAT64 else FLOAT32), _add
+        finish = partial(_converted, eager, dtype=dtype)
+    elif size * bytes_per_bin(weights_dtype) > max(_SMALL_ACCUMULATOR, sum(array.nbytes for array in arrays)):
+        # All the entries take less memory than the exact sums of one chunk would.
+        whole = [array.rechunk(-1) for array in arrays]
+        return _by_rows(partial(count, axis=axis, dtype=dtype), whole, size, axis, dtype)
+    else:
+        start = partial(BincountAccumulator, size, weights_dtype=weights_dtype, invalid=modes.invalid)
+        count_chunk, merge = partial(_accumulate, start), partial(_merge, start)
+        finish = partial(BincountAccumulator.result, dtype=dtype)
+    result = _delayed(finish)(_count_in_a_tree(count_chunk, merge, arrays))
     return importlib.import_module("dask.array").from_delayed(result, (size,), meta=np.empty(0, dtype))
 
 
-def _chunked_like(x: Any, weights: Any) -> Any:
+def _chunked_as(x: Any, weights: Any) -> Any:
     if np.isnan(x.size) or np.isnan(weights.size):  # lengths not known yet: each chunk checks its own
         if x.numblocks != weights.numblocks:
             raise ValueError(
@@ -91,35 +112,48 @@ def _by_rows(count: Callable[..., Any], arrays: list[Any], size: int, axis: int,
     )
 
 
-def _accumulate_in_a_tree(start: Callable[[], BincountAccumulator], arrays: list[Any]) -> Any:
-    delayed = partial(importlib.import_module("dask").delayed, pure=True)
+def _delayed(function: Callable[..., Any]) -> Any:
+    return importlib.import_module("dask").delayed(function, pure=True)
+
+
+def _count_in_a_tree(count_chunk: Callable[..., Any], merge: Callable[..., Any], arrays: list[Any]) -> Any:
+    """Returns the delayed merger of what `count_chunk` makes of each chunk."""
     chunks = zip(*(array.to_delayed() for array in arrays), strict=True)
-    level = [delayed(_accumulate)(start, index, *chunk) for index, chunk in enumerate(chunks)]
+    level = [_delayed(_within)(f"chunk {index}", count_chunk, *chunk) for index, chunk in enumerate(chunks)]
     while len(level) > 1:
         starts = range(0, len(level), _MERGES_AT_ONCE)
-        level = [delayed(_merge)(start, *level[k : k + _MERGES_AT_ONCE]) for k in starts]
+        level = [_delayed(merge)(*level[k : k + _MERGES_AT_ONCE]) for k in starts]
     return level[0]
 
 
-def _accumulate(start: Callable[[], BincountAccumulator], index: int, *chunk: Array) -> BincountAccumulator:
-    total: BincountAccumulator = _within(f"chunk {index}", start().update, *chunk)
-    return total
-
-
 def _within(where: str, function: Callable[..., Any], *chunk: Array) -> Any:
-    """Positions in errors count from the chunk's corner, so they say so."""
+    """Calls `function` on a chunk. Positions in its errors count from the chunk's corner, so they say so."""
     try:
         return function(*chunk)
     except ValueError as error:
         raise ValueError(f"within {where}: {error}") from None
 
 
+def _add(*parts: Array) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return reduce(np.add, parts)
+
+
+def _marked(totals: Array, dtype: DType) -> Array:
+    return (totals > 0).astype(dtype)
+
+
+def _converted(eager: Callable[..., Array], totals: Array, dtype: DType) -> Array:
+    """Returns `totals` as `dtype`. A bincount with one entry a bin rounds, and overflows, as the eager call does."""
+    return totals if totals.dtype == dtype else eager(np.arange(len(totals)), totals, dtype=dtype)
+
+
+def _accumulate(start: Callable[[], BincountAccumulator], *chunk: Array) -> BincountAccumulator:
+    return start().update(*chunk)
+
+
 def _merge(start: Callable[[], BincountAccumulator], *parts: BincountAccumulator) -> BincountAccumulator:
-    total = start()  # a task must not change its inputs, which Dask may use again
+    total = start()  # A task must not change its inputs, which Dask may use again.
     for part in parts:
         total.merge(part)
     return total
-
-
-def _finish(total: BincountAccumulator, binary_output: bool, dtype: DType) -> Array:
-    return (total.result() > 0).astype(dtype) if binary_output else total.result(dtype)

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from cannops._base.arrays import as_output, like, written
+from cannops._base.arrays import as_output, as_result, mark_modified
+from cannops._base.arrays.labels import check_labels
+from cannops._base.arrays.tensors import wants_determinism
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import FLOAT32, INTEGERS
 from cannops.npu import Device
@@ -12,11 +14,13 @@ from cannops.ops.bincount.counting import (
     as_values,
     as_weights,
     check_entries,
+    declared_dtype,
     drops_invalid,
     sum_dtype,
     summation_of,
 )
 from cannops.ops.bincount.on_device import sparse_bincount_on_device
+from cannops.ops.devices import checked_device
 
 
 def sparse_bincount(
@@ -43,6 +47,9 @@ def sparse_bincount(
     array([[1., 0., 1.],
            [0., 0., 1.]], dtype=float32)
     """
+    device = checked_device(device)
+    check_labels({"indices": indices, "values": values, "weights": weights})
+    deterministic = deterministic or wants_determinism(indices, values, weights, out)
     entries, positions = as_values(values, "values"), as_values(indices, "indices", INTEGERS)
     extents = as_values(dense_shape, "dense_shape", INTEGERS)
     if entries.ndim != 1:
@@ -59,7 +66,7 @@ def sparse_bincount(
         )
     size, drop, addends = as_size(size), drops_invalid(invalid), as_weights(weights, entries.shape)
     target = None if out is None else as_output(out)
-    dtype = sum_dtype(None if addends is None else addends.dtype, dtype, target, FLOAT32)
+    dtype = sum_dtype(declared_dtype(weights, addends, len(entries)), dtype, target, FLOAT32)
     rows, shape = (None, (size,)) if len(dense) == 1 else (positions[:, 0], (dense[0], size))
     summation = summation_of(binary_output, deterministic, precise)
     histogram = Histogram(
@@ -81,4 +88,4 @@ def sparse_bincount(
         histogram.finish()
     else:
         histogram.result[...] = computed
-    return like(histogram.result, indices, values, weights) if out is None else written(out)
+    return as_result(histogram.result, indices, values, weights) if out is None else mark_modified(out)

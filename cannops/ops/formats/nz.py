@@ -1,18 +1,19 @@
 """Whole tensors to and from FRACTAL_NZ."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from cannops import _ext
-from cannops._base.arrays import as_array, as_output, like, written
+from cannops._base.arrays import as_array, as_output, as_result, mark_modified
 from cannops._base.checks import check_out_shape, checked_int
 from cannops._base.dtypes import Array, DType
 from cannops._base.memory import allocate
 from cannops.ops.formats.layout import BLOCK_BYTES, FRACTAL_ROWS
 from cannops.ops.formats.placement import Placement, Stride, copy_region
 
-_EVERYWHERE = Placement(Stride.plain(0), Stride.plain(0))
+_ONE_ELEMENT = Placement(Stride.plain(0), Stride.plain(0))
 
 
 def to_nz(a: Any, *, c0: int | None = None, out: Any = None) -> Any:
@@ -24,20 +25,19 @@ def to_nz(a: Any, *, c0: int | None = None, out: Any = None) -> Any:
     (2, 2, 16, 16)
     """
     source = as_matrices(a)
-    item = source.dtype.itemsize
-    if c0 is None and BLOCK_BYTES % item:
-        raise ValueError(f"items of {item} bytes do not fill {BLOCK_BYTES} bytes evenly; pass c0")
-    c0 = BLOCK_BYTES // item if c0 is None else checked_int(c0, "c0", 1)
-    target = _target(out, _nz_shape(source.shape, c0), source.dtype)
-    capacity = target.shape[-3] * FRACTAL_ROWS, target.shape[-4] * c0
-    pack(target, _placement(target), capacity, _ext.kernels.apart_from(source, target, False))
-    return like(target, a) if out is None else written(out)
+    target = _target(out, _nz_shape(source.shape, _checked_c0(c0, source.dtype)), source.dtype)
+    capacity = target.shape[-3] * FRACTAL_ROWS, target.shape[-4] * target.shape[-1]
+    pack(
+        target, _placement(target, source.ndim - 2), capacity, _ext.kernels.apart_from(source, target, False)
+    )
+    return as_result(target, a) if out is None else mark_modified(out)
 
 
-def from_nz(a: Any, shape: Any, *, out: Any = None) -> Any:
+def from_nz(a: Any, shape: Any, *, c0: int | None = None, out: Any = None) -> Any:
     """Undoes `to_nz`. `shape` is that of the result, or its last two extents.
 
-    `a` is shaped as `to_nz` gives it, or is flat, as read from a file; then c0 is the elements in 32 bytes.
+    `a` is shaped as `to_nz` gives it, or as (..., ceil(N / c0), M, c0), where M may include its padding. Or it is
+    flat, as read from a file; then it needs the `c0` that `to_nz` was given, if any.
 
     >>> a = np.arange(6, dtype=np.int32).reshape(2, 3)
     >>> cannops.from_nz(cannops.to_nz(a), a.shape)
@@ -50,20 +50,13 @@ def from_nz(a: Any, shape: Any, *, out: Any = None) -> Any:
     shape = tuple(checked_int(extent, "each extent of shape") for extent in shape)
     if len(shape) < 2:
         raise ValueError(f"shape must have at least 2 extents; got {shape}")
-    if len(shape) == 2:
-        shape = source.shape[:-4] + shape
-    c0 = source.shape[-1] if source.ndim >= 4 else BLOCK_BYTES // source.dtype.itemsize
-    expected = _nz_shape(shape, max(c0, 1))
-    padded_size = int(np.prod(expected, dtype=object))
-    if source.shape not in (expected, (padded_size,)):
-        raise ValueError(
-            f"a must have shape {expected}, or {padded_size} elements in a row, to hold shape {shape} with its "
-            f"padding; got shape {source.shape}"
-        )
+    if c0 is None and source.ndim >= 3:
+        c0 = max(source.shape[-1], 1)
+    source, shape = _as_columns_of_boxes(source, shape, _checked_c0(c0, source.dtype))
     target = _target(out, shape, source.dtype)
-    source = _ext.kernels.apart_from(source.reshape(expected), target, False)
-    unpack(target, source, _placement(source))
-    return like(target, a) if out is None else written(out)
+    source = _ext.kernels.apart_from(source, target, False)
+    unpack(target, source, _placement(source, len(shape) - 2))
+    return as_result(target, a) if out is None else mark_modified(out)
 
 
 def pack(target: Array, placement: Placement, capacity: tuple[int, int], matrices: Array) -> None:
@@ -74,15 +67,17 @@ def pack(target: Array, placement: Placement, capacity: tuple[int, int], matrice
         zeros = np.broadcast_to(np.zeros((), target.dtype), batch)
         right, below = (range(rows), range(cols, capacity[1])), (range(rows, capacity[0]), range(capacity[1]))
         for padding in (right, below):
-            copy_region(target, placement, zeros, _EVERYWHERE, len(batch), *padding)
+            copy_region(target, placement, zeros, _ONE_ELEMENT, len(batch), *padding)
 
 
 def unpack(matrices: Array, source: Array, placement: Placement) -> None:
+    """Fills `matrices` with the elements that `placement` finds in `source`."""
     *batch, rows, cols = matrices.shape
     copy_region(matrices, Placement.of(matrices), source, placement, len(batch), range(rows), range(cols))
 
 
 def as_matrices(a: Any) -> Array:
+    """Returns `a` as an array of plain data with at least two axes."""
     array = _as_plain_data(a)
     if array.ndim < 2:
         raise ValueError(f"a must have at least 2 axes; got shape {array.shape}")
@@ -101,9 +96,43 @@ def _nz_shape(shape: tuple[int, ...], c0: int) -> tuple[int, ...]:
     return (*batch, -(-cols // c0), -(-rows // FRACTAL_ROWS), FRACTAL_ROWS, c0)
 
 
-def _placement(nz: Array) -> Placement:
-    col_box, row_box, row, col = nz.strides[-4:]
-    return Placement(Stride(FRACTAL_ROWS, row, row_box), Stride(nz.shape[-1], col, col_box))
+def _checked_c0(c0: int | None, dtype: DType) -> int:
+    if c0 is not None:
+        return checked_int(c0, "c0", 1)
+    if BLOCK_BYTES % dtype.itemsize:
+        raise ValueError(f"items of {dtype.itemsize} bytes do not fill {BLOCK_BYTES} bytes evenly; pass c0")
+    return BLOCK_BYTES // dtype.itemsize
+
+
+def _as_columns_of_boxes(nz: Array, shape: tuple[int, ...], c0: int) -> tuple[Array, tuple[int, ...]]:
+    """Returns a view of `nz` with three or four axes after the batch, and the whole shape of the result."""
+    batch, matrix = shape[:-2], shape[-2:]
+    boxed = col_boxes, row_boxes, _, _ = _nz_shape(matrix, c0)
+    merged = (col_boxes, row_boxes * FRACTAL_ROWS, c0)
+    size = math.prod(batch + boxed)
+    if nz.shape == (size,):
+        return nz.reshape(batch + boxed), shape
+    for form in (boxed, merged, (col_boxes, matrix[0], c0)):
+        leading = nz.shape[: -len(form)]
+        if nz.shape[-len(form) :] != form:
+            continue
+        if len(form) == 3 and leading == (1,) and not batch:  # This is how vllm-ascend keeps one matrix.
+            return nz[0], matrix
+        if batch in ((), leading):
+            return nz, leading + matrix
+    raise ValueError(
+        f"a must have shape {batch + boxed} or {batch + merged}, or {size} elements in a row, to hold shape "
+        f"{shape} with its padding where c0 is {c0}; got shape {nz.shape}"
+    )
+
+
+def _placement(nz: Array, batch_rank: int) -> Placement:
+    """Returns where the elements of each matrix lie. Its rows are on two axes, or on one."""
+    col_box, *row_steps, col = nz.strides[batch_rank:]
+    rows = (
+        Stride(FRACTAL_ROWS, row_steps[1], row_steps[0]) if len(row_steps) == 2 else Stride.plain(*row_steps)
+    )
+    return Placement(rows, Stride(nz.shape[-1], col, col_box))
 
 
 def _target(out: Any, shape: tuple[int, ...], dtype: DType) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cannops import _ext
-from cannops._base.arrays import as_array, written
+from cannops._base.arrays import as_array, as_output, mark_modified
 from cannops._ext.tiles.instructions import CODES
 from cannops.ops.formats.placement import Piece, pieces
 from cannops.ops.tiles.tile import Geometry, Tile
@@ -108,7 +108,7 @@ def _apply(name: str, dst: Tile, src0: Tile, src1: Tile) -> Tile:
         raise TypeError(f"dst, src0 and src1 must be Tiles; got {got}. See Tile.from_array.") from None
     region, batch_rank, src0_in_step, src1_in_step, broadcasts = traversal
     # A tensor is viewed anew each time, because share_memory_() moves its data.
-    kernels, out = _ext.kernels, as_array(dst._data, "dst")
+    kernels, out = _ext.kernels, as_output(dst._data, "dst")
     given0, given1 = as_array(src0._data, "src0"), as_array(src1._data, "src1")
     a, b = kernels.apart_from(given0, out, src0_in_step), kernels.apart_from(given1, out, src1_in_step)
     if a is not given0 or b is not given1 or broadcasts:
@@ -116,5 +116,5 @@ def _apply(name: str, dst: Tile, src0: Tile, src1: Tile) -> Tile:
         a, b = (np.broadcast_to(each, out.shape[:-1] + each.shape[-1:]) for each in (a, b))
         return _apply(name, dst, Tile(src0.layout, a, src0.valid), Tile(src1.layout, b, src1.valid))
     kernels.tile_apply(CODES[name], (out, a, b), batch_rank, region)
-    written(dst._data)
+    mark_modified(dst._data)
     return dst

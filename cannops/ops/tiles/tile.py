@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays import as_array, is_tensor, is_writable, like
+from cannops._base.arrays import as_array, as_result, as_view, is_tensor, is_writable
 from cannops._base.checks import checked_int, dtype_of
 from cannops._base.dtypes import native
 from cannops._base.memory import allocate
@@ -46,7 +46,7 @@ class Tile:
         if not isinstance(layout, TileLayout):
             raise TypeError(f"layout must be a TileLayout; got {type(layout).__name__}")
         valid, size = _checked_region(layout, valid), layout.rows * layout.cols
-        array = allocate((size,), layout.dtype, zeroed=True) if data is None else as_array(data, "data")
+        array = allocate((size,), layout.dtype, zeroed=True) if data is None else as_view(data, "data")
         dtype_of(array, "data", (layout.dtype,))
         if array.shape[-1:] != (size,):
             raise ValueError(
@@ -72,7 +72,7 @@ class Tile:
         pack(data, layout._placement.scaled(data.itemsize), (layout.rows, layout.cols), matrices)
         if not data.dtype.isnative:
             data = data.byteswap(inplace=True).view(native(data.dtype))
-        return cls(layout, like(data, a), (rows, cols))
+        return cls(layout, as_result(data, a), (rows, cols))
 
     def to_array(self) -> Any:
         """A row-major copy of the valid region.
@@ -84,7 +84,7 @@ class Tile:
         storage = as_array(self._data, "data")
         matrices = allocate(self._geometry.batch + self.valid, storage.dtype)
         unpack(matrices, storage, self._geometry.placement)
-        return like(matrices, self._data)
+        return as_result(matrices, self._data)
 
     @property
     def layout(self) -> TileLayout:

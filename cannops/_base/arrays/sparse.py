@@ -1,0 +1,51 @@
+"""Sparse matrices of SciPy and PyTorch, as they are stored."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cannops._base.arrays import as_array, is_tensor
+from cannops._base.arrays.tensors import check_readable
+from cannops._base.dtypes import Array
+
+
+@dataclass(frozen=True)
+class StoredEntries:
+    """A sparse matrix as it is stored. Each axis has a coordinate per entry, or the starts of its rows."""
+
+    shape: tuple[int, ...]
+    values: Array
+    positions: tuple[Array, ...]
+    compressed_axis: int | None
+
+
+def stored_entries(matrix: Any, name: str) -> StoredEntries:
+    """Returns views of the entries of a COO, CSR or CSC matrix, with stored zeros and duplicates."""
+    if is_tensor(matrix):
+        check_readable(matrix, name)
+        form = str(matrix.layout).removeprefix("torch.sparse_")
+    else:
+        form = matrix.format
+    if form not in ("coo", "csr", "csc"):
+        raise TypeError(f"{name} must be in COO, CSR or CSC format; got {form.upper()}")
+    if not is_tensor(matrix):
+        values = matrix.data
+        if form == "coo":
+            parts = getattr(matrix, "coords", None) or (matrix.row, matrix.col)
+        else:
+            values, parts = values[: matrix.nnz], (matrix.indptr, matrix.indices[: matrix.nnz])
+    elif form == "coo":
+        values, parts = matrix._values(), matrix._indices()  # The public ones sum duplicates first.
+    elif form == "csr":
+        values, parts = matrix.values(), (matrix.crow_indices(), matrix.col_indices())
+    else:
+        values, parts = matrix.values(), (matrix.ccol_indices(), matrix.row_indices())
+    shape = tuple(matrix.shape)
+    if len(shape) not in (1, 2) or values.ndim != 1:
+        raise ValueError(f"{name} must be a sparse vector or matrix of scalars; got shape {shape}")
+    positions = tuple(as_array(part, name) for part in parts)
+    return StoredEntries(
+        shape,
+        as_array(values, name),
+        positions[::-1] if form == "csc" else positions,
+        {"coo": None, "csr": 0, "csc": 1}[form],
+    )
