@@ -34,7 +34,8 @@ with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr
     import cannops
     from cannops import cli
     from cannops.npu import NpuUnavailable, _manifest, _operators
-    from cannops.testing.cases import COMPUTES, Case
+    from cannops.testing.cases import Case
+    from cannops.testing.subjects import COMPUTES, PlanSubject
     from cannops.tiling import LaunchPlan, TilingError
     from cannops.tiling.blobs import FORMS
     from cannops.tiling.plan import STRUCTS
@@ -116,8 +117,8 @@ def fuzz_plan(data: bytes) -> None:
         return
     for compute in ["add", "sigmoid"] if plan.op == "elewise" else [None]:
         with may_raise(TypeError, ValueError, MemoryError):
-            case = Case.of_plan(plan, compute)
-            case.execute(case.sample_inputs())
+            case = Case.of(PlanSubject(plan, compute))
+            case.subject.execute(case.sample_inputs())
     with may_raise(TypeError, ValueError, MemoryError), np.errstate(all="ignore"):
         inputs = [np.full(shape, 5, dtype) for _, shape, dtype in plan.inputs]
         cannops.run(plan, *inputs, compute=(lambda *tiles: tiles[0]) if plan.op == "elewise" else None)
@@ -204,8 +205,8 @@ def fuzz_case(data: bytes) -> None:
             (folder / name.decode()).write_bytes(contents)
     with may_raise(TypeError, ValueError, MemoryError, OSError):
         case = Case.load(folder)
-        str(case.tolerance)
-        if is_small(*case.inputs, case.output):
+        list(map(str, case.tolerances))
+        if is_small(*case.subject.inputs, *case.subject.outputs):
             command(f"run {folder}")
             command(f"compare {folder}")
             command(f"compare {folder} --json")

@@ -1,6 +1,7 @@
 """The questions that cannops asks about a kernel, with the answers that hold when nothing is known of it."""
 
 import math
+import re
 from collections.abc import Callable, Sequence, Set
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -74,6 +75,8 @@ class KernelSpec:
 
     def __init__(self, op: str) -> None:
         self.op = op
+        # The vendor installs AddCustom in a folder named add_custom.
+        self.folder_name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", op).lower()
 
     # Both executors.
 
@@ -195,16 +198,23 @@ def apply_compute(
     views = [source.view() for source in sources]
     for view in views:  # these are the caller's arrays, and np.negative(x1, x2) would overwrite x2
         view.flags.writeable = False
-    returned = compute(*views)
-    results = returned if isinstance(returned, tuple) else (returned,)
+    store_results(compute(*views), targets, operands, "compute")
+
+
+def store_results(returned: Any, targets: Sequence[Array], operands: Sequence[Operand], source: str) -> None:
+    """Stores what the function `source` returned in `targets`, or raises if a shape or dtype does not fit."""
+    if returned is None:
+        raise ValueError(f"{source} returned None; it must return the output, or a tuple of the outputs")
+    is_several = isinstance(returned, tuple) or (isinstance(returned, list) and len(targets) > 1)
+    results = returned if is_several else (returned,)
     if len(results) != len(targets):
-        raise ValueError(f"compute returned {len(results)} results for {len(targets)} outputs")
+        raise ValueError(f"{source} returned {len(results)} results for {len(targets)} outputs")
     for result, target, (name, _, dtype) in zip(results, targets, operands, strict=True):
-        array = as_array(result, "compute's result")
-        if array.shape != target.shape:
-            raise ValueError(f"compute returned shape {array.shape} where {name} takes {target.shape}")
+        array = as_array(result, f"{source}'s result")
+        if array.shape != target.shape and not (array.ndim == 0 and target.size == 1):
+            raise ValueError(f"{source} returned shape {array.shape} where {name} takes {target.shape}")
         # Rounding a wider float is what a kernel does too. Narrowing an integer would wrap unnoticed.
         rounds = array.dtype in FLOATS and dtype in FLOATS
         if not rounds and not np.can_cast(array.dtype, dtype):
-            raise TypeError(f"compute returned {array.dtype} for {name}, which is {dtype}; cast it")
+            raise TypeError(f"{source} returned {array.dtype} for {name}, which is {dtype}; cast it")
         target[...] = array.astype(dtype, copy=False)

@@ -1,51 +1,94 @@
-"""`cannops case`: seeded inputs and the golden output, in a folder."""
+"""`cannops case`: inputs and the golden output, in a folder."""
 
 import argparse
 import dataclasses
+import functools
 from pathlib import Path
 
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import FLOATS
 from cannops.cli import options
-from cannops.testing.cases import COMPUTES, TILE_OPS, Case
+from cannops.testing.cases import Case
+from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import stored_dtype
-from cannops.tiling import LaunchPlan
-from cannops.tiling.arguments import checked_int
+from cannops.testing.golden import golden_outputs
+from cannops.testing.subjects import COMPUTES, UNPLANNED, PlanSubject, Subject, TileSubject
+from cannops.tiling.plan import LaunchPlan
 
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "case", "write a kernel test's inputs and golden output", execute)
     add = parser.add_argument
-    add("plan", help=f"a plan file, or one of {', '.join(TILE_OPS)} and sigmoid")
+    add("plan", help=f"a plan file, or one of {', '.join(UNPLANNED)}")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
-    add("--seed", type=int, default=0, help="default: 0")
     add("--force", action="store_true", help="overwrite a case that is there")
+    add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
+    add("--inputs", type=Path, nargs="+", metavar="FILE", help="your own inputs, in place of random ones")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes")
+    add("--golden", metavar="FILE.py:FUNCTION", help="your function from the inputs to the golden outputs")
     add("--shape", type=options.integers, help="for a tile operation or sigmoid")
     add("--dtype", help="for a tile operation or sigmoid; float and int are 32 bits wide, as in C")
+
+    add = parser.add_argument_group(
+        "file names", "One for each tensor, as in input1.bin,input2.bin."
+    ).add_argument
+    for role, default in ("input", "NAME.bin"), ("golden", "golden.bin"), ("output", "output.bin"):
+        add(f"--{role}-names", type=options.names, metavar="NAMES", help=f"default: {default}")
+    add = parser.add_argument_group("tolerance", "For float outputs, in place of the default.").add_argument
+    add("--ulp", type=int, help="representable values from the golden one")
+    add("--rtol", type=float, help="relative to the golden value")
+    add("--atol", type=float, help="absolute; added to the relative one")
     options.add_tile_options(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    case = dataclasses.replace(_describe(args), seed=checked_int(args.seed, "--seed"))
-    paths = case.write(args.output, overwrite=args.force)
+    subject = _subject(args)
+    names = {"inputs": args.input_names, "golden": args.golden_names, "outputs": args.output_names}
+    case = Case.of(subject).renamed(**{role: given for role, given in names.items() if given is not None})
+    case = dataclasses.replace(
+        case, tolerances=_tolerances(case, args), seed=checked_int(args.seed, "--seed")
+    )
+    golden = None if args.golden is None else functools.partial(golden_outputs, args.golden, subject.outputs)
+    paths = case.write(args.output, args.force, args.inputs, golden)
+
     if args.json:
-        options.print_json({"files": list(map(str, paths)), "tolerance": vars(case.tolerance)})
+        tolerances = list(map(vars, case.tolerances))
+        options.print_json(
+            {"files": list(map(str, paths)), "tolerance": tolerances[0], "tolerances": tolerances}
+        )
     else:
-        print(f"wrote {', '.join(path.name for path in paths)} to {args.output}; tolerance: {case.tolerance}")
+        several = len(case.outputs) > 1
+        text = "; ".join(f"{y.operand.name} " * several + str(y.tolerance) for y in case.outputs)
+        print(f"wrote {', '.join(path.name for path in paths)} to {args.output}; tolerance: {text}")
     return 0
 
 
-def _describe(args: argparse.Namespace) -> Case:
-    if args.plan not in (*TILE_OPS, "sigmoid"):
+def _subject(args: argparse.Namespace) -> Subject:
+    kind = UNPLANNED.get(args.plan)
+    if kind is None:
         options.refuse_options(args, "shape dtype order fractal_size valid", "a plan, which has its own")
-        plan = LaunchPlan.load(args.plan)
-        if plan.op == "elewise" and args.compute is None:
-            raise ValueError(f"an element-wise plan needs --compute, one of {', '.join(COMPUTES)}")
-        return Case.of_plan(plan, args.compute)
-    options.refuse_options(args, "compute", args.plan)
+        subject = PlanSubject(LaunchPlan.load(args.plan), args.compute)
+        if args.golden is not None:
+            options.refuse_options(args, "compute", "a case with --golden")
+        elif not subject.runs_on_cpu:
+            raise ValueError(
+                f"a plan for {subject.op} does not say what is computed, so it needs --compute, one of "
+                f"{', '.join(COMPUTES)}, or --golden FILE.py:FUNCTION"
+            )
+        return subject
+    options.refuse_options(args, "compute golden", args.plan)
     if args.shape is None or args.dtype is None:
         raise ValueError(f"a {args.plan} case needs --shape and --dtype")
     dtype = stored_dtype(args.dtype, "--dtype")
-    if args.plan == "sigmoid":
-        options.refuse_options(args, "order fractal_size valid", args.plan)
-        return Case.of_sigmoid(args.shape, dtype)
-    return Case.of_tiles(args.plan, args.shape, dtype, *options.tile_options(args))
+    if issubclass(kind, TileSubject):
+        return kind(args.plan, args.shape, dtype, *options.tile_options(args))
+    options.refuse_options(args, "order fractal_size valid", args.plan)
+    return kind(args.plan, args.shape, dtype)
+
+
+def _tolerances(case: Case, args: argparse.Namespace) -> list[Tolerance]:
+    """Returns each output's tolerance. Indices and counts beside a float output stay exact."""
+    if not any(y.dtype in FLOATS for y in case.subject.outputs):
+        options.refuse_options(args, "ulp rtol atol", "a case without a float output")
+    given = {name: getattr(args, name) for name in ("ulp", "rtol", "atol") if getattr(args, name) is not None}
+    return [Tolerance(**given) if given and y.operand.dtype in FLOATS else y.tolerance for y in case.outputs]

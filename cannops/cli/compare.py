@@ -12,10 +12,11 @@ from typing import Any
 from cannops._base.dtypes import native
 from cannops._base.writing import same_file
 from cannops.cli import options
-from cannops.testing.cases import GOLDEN, OUTPUT, Case, stored_file, tile_region
+from cannops.testing.cases import OUTPUT, Case, stored_file
 from cannops.testing.comparison import Comparison, Difference, Tolerance
-from cannops.testing.datafiles import DataFile, compare_files, stored_dtype
+from cannops.testing.datafiles import DataFile, TileRegion, compare_files, stored_dtype
 from cannops.testing.staleness import refuse_stale
+from cannops.testing.subjects import tile_region
 
 QUIET_SECONDS = 1.0  # a comparison that is over sooner shows no progress
 
@@ -31,6 +32,7 @@ def register(commands: options.Commands) -> None:
         metavar="FILE",
         help=f"after a folder, the output (default: its {OUTPUT}); after a file, the golden one",
     )
+    add("--only", metavar="NAME", help="the one output to compare, of a case that has several")
     add("--dtype", help="of headerless files; float and int are 32 bits wide, as in C")
     add("--shape", type=options.integers, help="of two headerless files (default: flat)")
     add = parser.add_argument_group(
@@ -44,18 +46,52 @@ def register(commands: options.Commands) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     if args.first.is_dir():
-        options.refuse_options(args, "dtype shape order fractal_size valid", "a case, which has its own")
-        case = Case.load(args.first)
-        tolerance, tile, (_, shape, dtype) = case.tolerance, case.tile, case.output
-        actual = DataFile.inspect(args.second or stored_file(args.first / OUTPUT), dtype, shape)
-        golden = DataFile.inspect(stored_file(args.first / GOLDEN), dtype, shape)
-        if args.second is None and same_file(actual.path, golden.path):
-            raise ValueError(f"{actual.path} is a link to {golden.path}, so the two cannot differ")
+        comparisons = _compare_case(args)
     else:
+        options.refuse_options(args, "only", "two files")
         actual, golden, shape = _two_files(args)
-        tolerance, tile = Tolerance(), None
+        tile = None
         if (args.order, args.fractal_size, args.valid) != (None, None, None):
             tile = tile_region(shape, native(golden.dtype), *options.tile_options(args))
+        comparisons = [("", _compare(args, actual, golden, shape, Tolerance(), tile))]
+    match, several = not any(each.mismatches for _, each in comparisons), len(comparisons) > 1
+    if not args.json:
+        print(*(f"{name}: " * several + str(each) for name, each in comparisons), sep="\n")
+    elif several:
+        options.print_json(
+            {"match": match, "outputs": [{"name": name, **_as_json(each)} for name, each in comparisons]}
+        )
+    else:
+        options.print_json(_as_json(comparisons[0][1]))
+    return 0 if match else 1
+
+
+def _compare_case(args: argparse.Namespace) -> list[tuple[str, Comparison]]:
+    """Returns the name and the verdict of each of the case's outputs, or of the one that was asked for."""
+    options.refuse_options(args, "dtype shape order fractal_size valid", "a case, which has its own")
+    case = Case.load(args.first)
+    outputs = [output for output in case.outputs if args.only in (None, output.operand.name)]
+    if not outputs or (args.second and len(outputs) > 1):
+        names = ", ".join(y.name for y in case.subject.outputs)
+        raise ValueError(f"--only must name one of the case's outputs: {names}")
+    comparisons = []
+    for (name, shape, dtype), file, golden_file, tolerance in outputs:
+        actual = DataFile.inspect(args.second or stored_file(args.first / file), dtype, shape)
+        golden = DataFile.inspect(stored_file(args.first / golden_file), dtype, shape)
+        if args.second is None and same_file(actual.path, golden.path):
+            raise ValueError(f"{actual.path} is a link to {golden.path}, so the two cannot differ")
+        comparisons.append((name, _compare(args, actual, golden, shape, tolerance, case.subject.tile)))
+    return comparisons
+
+
+def _compare(
+    args: argparse.Namespace,
+    actual: DataFile,
+    golden: DataFile,
+    shape: tuple[int, ...],
+    tolerance: Tolerance,
+    tile: TileRegion | None,
+) -> Comparison:
     refuse_stale(actual.path)
     if given := {name: getattr(args, name) for name in vars(tolerance) if getattr(args, name) is not None}:
         tolerance = Tolerance(**given)
@@ -64,11 +100,7 @@ def execute(args: argparse.Namespace) -> int:
         comparison = compare_files(actual, golden, shape, tolerance, tile, progress)
     if same_file(actual.path, golden.path):
         print(f"cannops: warning: {actual.path} was compared with itself", file=sys.stderr)
-    if args.json:
-        options.print_json(_as_json(comparison))
-    else:
-        print(comparison)
-    return 1 if comparison.mismatches else 0
+    return comparison
 
 
 def _two_files(args: argparse.Namespace) -> tuple[DataFile, DataFile, tuple[int, ...]]:

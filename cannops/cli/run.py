@@ -4,17 +4,21 @@ import argparse
 import contextlib
 import dataclasses
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from cannops._base import files
 from cannops._base.dtypes import Array
 from cannops.cli import options
+from cannops.npu import Device
 from cannops.ops.devices import npu_index
-from cannops.testing.cases import COMPUTES, OUTPUT, TILING, Case, spellings
+from cannops.testing.cases import OUTPUT, TILING, Case, spellings
 from cannops.testing.datafiles import array_contents
-from cannops.testing.launch import launch_case
 from cannops.testing.staleness import stale_unless_finished
-from cannops.tiling import LaunchPlan
+from cannops.testing.subjects import COMPUTES, PlanSubject
+from cannops.tiling.plan import LaunchPlan
+
+VECTOR_MAGIC = "RT_DEV_BINARY_MAGIC_ELF_AIVEC"
 
 
 def register(commands: options.Commands) -> None:
@@ -25,7 +29,12 @@ def register(commands: options.Commands) -> None:
     add("inputs", type=Path, nargs="*", default=[], help=".npy or headerless files (default: the case's own)")
     add("--device", default="cpu", help="cpu (the default), npu, npu:1 or auto")
     add(
-        "-o", "--output", type=Path, metavar="FILE", help=f".npy or headerless (default: the case's {OUTPUT})"
+        "-o",
+        "--output",
+        type=Path,
+        action="append",
+        metavar="FILE",
+        help=f".npy or headerless; once for each output (default: the case's own, such as {OUTPUT})",
     )
     add("--force", action="store_true", help="let the output overwrite an input or a case's own file")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes on the CPU")
@@ -35,27 +44,44 @@ def register(commands: options.Commands) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     folder = args.source if args.source.is_dir() else None
-    output = args.output or (folder or Path()) / OUTPUT
+    own_outputs = [(folder or Path()) / name for name in _output_names(args.source)]
+    outputs = args.output or own_outputs
     if not args.force:
-        sources = [args.source, *args.inputs, args.kernel, *_case_files(output.parent, args.source)]
-        options.refuse_overwriting(output, sources, "name another file, or use --force")
+        for output in outputs:
+            sources = [args.source, *args.inputs, args.kernel, *_case_files(output.parent, args.source)]
+            options.refuse_overwriting(output, sources, "name another file, or use --force")
 
-    # `compare` must take neither the old output nor a file that stands in for it for this run's result.
-    old_outputs = spellings(folder / OUTPUT) if folder and output in spellings(folder / OUTPUT) else [output]
-    with stale_unless_finished(old_outputs):
+    # `compare` must take neither an old output nor a file that stands in for it for this run's result.
+    stand_ins = [names for names in map(spellings, own_outputs) if folder and set(names) & set(outputs)]
+    with stale_unless_finished(set(outputs).union(*stand_ins)):
         if folder:
             options.refuse_options(args, "compute", "a case, which has its own")
             case = _with_blob_of_folder(Case.load(folder), folder)
             paths = args.inputs or case.input_files(folder)
         else:
-            case, paths = Case.of_plan(LaunchPlan.load(args.source), args.compute), args.inputs
-        result = _execute(case, case.read_inputs(paths), args)
-        options.write_outputs([(output, array_contents(output, result))])
+            case, paths = Case.of(PlanSubject(LaunchPlan.load(args.source), args.compute)), args.inputs
+        if len(outputs) != len(case.outputs):
+            names = ", ".join(y.name for y in case.subject.outputs)
+            raise ValueError(f"give -o once for each output ({names}); got {len(outputs)}")
+        results = list(zip(outputs, _execute(case, case.read_inputs(paths), args), strict=True))
+        options.write_outputs([(path, array_contents(path, result)) for path, result in results])
     if args.json:
-        options.print_json({"output": str(output), "shape": result.shape, "dtype": result.dtype.name})
+        written = [{"output": str(path), "shape": y.shape, "dtype": y.dtype.name} for path, y in results]
+        options.print_json(written[0] if len(written) == 1 else {"outputs": written})
     else:
-        print(f"wrote {output}: {result.dtype} {list(result.shape)}")
+        for path, result in results:
+            print(f"wrote {path}: {result.dtype} {list(result.shape)}")
     return 0
+
+
+def _output_names(source: Path) -> Sequence[str]:
+    """The default names of the outputs. A source that cannot be read is reported later, once they are stale."""
+    with contextlib.suppress(OSError, ValueError):
+        if source.is_dir():
+            return Case.load(source).names.outputs
+        if source.is_file():  # a pipe can be read only once
+            return Case.of(PlanSubject(LaunchPlan.load(source))).names.outputs
+    return [OUTPUT]
 
 
 def _case_files(*folders: Path) -> list[Path]:
@@ -67,29 +93,32 @@ def _case_files(*folders: Path) -> list[Path]:
     return paths
 
 
-def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> Array:
+def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> tuple[Array, ...]:
     if args.kernel is None:
         options.refuse_options(args, "kernel_name", "a run without --kernel")
-        return case.execute(inputs, args.device)
+        return case.subject.execute(inputs, args.device)
     index = npu_index(args.device)
     if index is None:
         raise ValueError(f"--kernel needs --device npu or npu:<index>; got {args.device!r}")
     if (args.kernel.suffix == ".json") == bool(args.kernel_name):
         raise ValueError("--kernel is either a manifest (.json), or a bare binary with --kernel-name")
-    return launch_case(case, inputs, index, args.kernel, args.kernel_name)
+    name = args.kernel_name
+    with Device(index) as device, device.load(args.kernel, name=name, magic=name and VECTOR_MAGIC) as kernel:
+        return case.subject.launch(device, kernel, inputs)
 
 
 def _with_blob_of_folder(case: Case, folder: Path) -> Case:
     """A host program launches with the folder's blob, so an edit to that file counts here too."""
-    if case.plan is None:
+    if (plan := case.subject.plan) is None:
         return case
     path = folder / TILING
     data = files.read_small_file(path)
     with files.naming_file(path):
-        tiling = case.plan.tiling.from_bytes(data)
-    if changes := tiling.diff(case.plan.tiling):
+        tiling = plan.tiling.from_bytes(data)
+    if changes := tiling.diff(plan.tiling):
         print(
             f"cannops: note: using {path}, which differs from the plan in {', '.join(changes)}",
             file=sys.stderr,
         )
-    return dataclasses.replace(case, plan=dataclasses.replace(case.plan, tiling=tiling))
+    subject = PlanSubject(dataclasses.replace(plan, tiling=tiling), case.subject.compute)
+    return dataclasses.replace(case, subject=subject)

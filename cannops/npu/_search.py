@@ -51,7 +51,7 @@ def operator_parents(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
 
 def kernel_folders(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
     """Yields the folders that may hold manifests of the kernel, the preferred one first."""
-    family, names = str(chip.family).lower(), (spec.op, spec.op + FOLDER_SUFFIX)
+    family, names = str(chip.family).lower(), (spec.folder_name, spec.folder_name + FOLDER_SUFFIX)
     for root in path_list("CANNOPS_KERNEL_PATH"):
         yield root
         yield from (
@@ -70,7 +70,7 @@ def find_manifest(plan: LaunchPlan, chip: Soc) -> Manifest:
     for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
         try:
             manifest = read_manifest(path)
-            if manifest.implements(plan.op) and manifest.inputs + manifest.outputs == dtypes:
+            if manifest.implements(spec.folder_name) and manifest.inputs + manifest.outputs == dtypes:
                 check_folder(manifest, chip)
                 check_build(manifest, plan)
                 manifest.read_binary()

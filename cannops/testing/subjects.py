@@ -1,0 +1,209 @@
+"""What a test case can be about: a plan, a tile instruction or sigmoid. Each can make inputs and be executed."""
+
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cannops._base.dtypes import FLOATS, Array, DType
+from cannops._specs import samples, spec_of
+from cannops.npu import Device, Kernel
+from cannops.ops.formats.layout import TileLayout
+from cannops.ops.run import run
+from cannops.ops.sigmoid import sigmoid
+from cannops.ops.tiles import instructions
+from cannops.ops.tiles.tile import Tile
+from cannops.testing.comparison import Tolerance
+from cannops.testing.datafiles import TileRegion
+from cannops.tiling.arguments import checked_dtype, checked_shape
+from cannops.tiling.plan import LaunchPlan, Operand
+from cannops.tiling.sigmoid import DTYPES as SIGMOID_DTYPES
+
+
+def _sigmoid_tolerance(dtype: DType) -> Tolerance:
+    """The device rounds each step of 1 / (1 + exp(-x)), and gives 0 once the exponential overflows."""
+    if dtype == np.float16:
+        return Tolerance(ulp=4, atol=2.0**-16)
+    return Tolerance(ulp=4 if dtype.itemsize == 2 else 16, atol=2.0**-126)
+
+
+# Where exp overflows in float16 and float32, and where the result leaves each of them.
+_SIGMOID_TAILS = (-11.1, -17.5, -20.0, -88.0, -89.0, -104.0, 17.5, 100.0)
+
+
+class NamedCompute(NamedTuple):
+    """An element-wise function that a manifest can name. A manifest never holds code."""
+
+    function: Callable[..., Any]
+    input_count: int
+    hard_values: tuple[float, ...] = ()  # to try besides the dtype's edge values
+    float_tolerance: Callable[[DType], Tolerance] = lambda dtype: Tolerance(ulp=1)
+
+
+COMPUTES = {
+    "add": NamedCompute(np.add, 2),
+    "subtract": NamedCompute(np.subtract, 2),
+    "multiply": NamedCompute(np.multiply, 2),
+    "divide": NamedCompute(np.divide, 2),
+    "maximum": NamedCompute(np.maximum, 2),
+    "minimum": NamedCompute(np.minimum, 2),
+    "abs": NamedCompute(np.abs, 1),
+    "negative": NamedCompute(np.negative, 1),
+    "sigmoid": NamedCompute(sigmoid, 1, _SIGMOID_TAILS, _sigmoid_tolerance),
+}
+
+
+class Subject:
+    """The computation under test."""
+
+    op: str
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    plan: LaunchPlan | None = None
+    compute: str | None = None
+    tile: TileRegion | None = None
+
+    def tolerance(self, dtype: DType) -> Tolerance:
+        """Returns how far a correct kernel's output of this dtype may be from the golden one."""
+        return Tolerance()
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        """Returns inputs that test a kernel well."""
+        return samples.elementwise_inputs(self.inputs, rng)
+
+    def execute(self, inputs: Sequence[Array], device: str = "cpu") -> tuple[Array, ...]:
+        """Returns the outputs of the CPU, or of the installed kernel on the NPU that `device` names."""
+        raise NotImplementedError
+
+    def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        """Returns the outputs of `kernel`, which the user has chosen and which is loaded on `device`."""
+        raise NotImplementedError
+
+
+class PlanSubject(Subject):
+    """A launch plan, with the name of what it computes if the plan does not say."""
+
+    plan: LaunchPlan
+
+    def __init__(self, plan: LaunchPlan, compute: str | None = None) -> None:
+        self.spec = spec_of(plan)
+        self.spec.check_bounds(plan)
+        if compute is not None:
+            if not isinstance(compute, str) or compute not in COMPUTES:
+                raise ValueError(
+                    f"unknown compute {reprlib.repr(compute)}; choose from {', '.join(COMPUTES)}"
+                )
+            if not self.spec.takes_compute:
+                raise ValueError(f"compute is for element-wise plans, and this one is for {plan.op}")
+            if (count := COMPUTES[compute].input_count) != len(plan.inputs):
+                raise ValueError(f"{compute} takes {count} inputs, and the plan has {len(plan.inputs)}")
+        self.op, self.inputs, self.outputs = plan.op, plan.inputs, plan.outputs
+        self.plan, self.compute = plan, compute
+
+    @property
+    def runs_on_cpu(self) -> bool:
+        return self.compute is not None or not self.spec.takes_compute
+
+    def tolerance(self, dtype: DType) -> Tolerance:
+        if dtype not in FLOATS:
+            return Tolerance()
+        if self.compute is not None:
+            return COMPUTES[self.compute].float_tolerance(dtype)
+        return Tolerance(ulp=self.spec.tolerance_in_ulp(self.plan))
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        if self.compute is not None:
+            return samples.elementwise_inputs(self.inputs, rng, COMPUTES[self.compute].hard_values)
+        return self.spec.sample_inputs(self.plan, rng)
+
+    def execute(self, inputs: Sequence[Array], device: str = "cpu") -> tuple[Array, ...]:
+        if device == "cpu" and not self.runs_on_cpu:
+            raise ValueError(
+                f"the CPU has no function to compute this {self.op} plan with; use --device npu and --kernel "
+                "FILE, or make the case or the run with --compute"
+            )
+        compute = COMPUTES[self.compute].function if self.compute else None
+        with np.errstate(all="ignore"):  # edge values overflow on purpose
+            return _as_tuple(run(self.plan, *inputs, device=device, compute=compute))
+
+    def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        return _as_tuple(kernel.run(self.plan, *inputs))
+
+
+class SigmoidSubject(Subject):
+    """Sigmoid of one array, for a host program of the user's to launch."""
+
+    def __init__(self, op: str, shape: Any, dtype: Any) -> None:
+        dtype = checked_dtype(dtype, "dtype", SIGMOID_DTYPES)
+        self.op, self.inputs, self.outputs = op, (Operand("x", shape, dtype),), (Operand("y", shape, dtype),)
+
+    def tolerance(self, dtype: DType) -> Tolerance:
+        return _sigmoid_tolerance(dtype)
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        return samples.elementwise_inputs(self.inputs, rng, _SIGMOID_TAILS)
+
+    def execute(self, inputs: Sequence[Array], device: str = "cpu") -> tuple[Array, ...]:
+        _refuse_npu(self.op, device, "make the case from an element-wise plan")
+        return _as_tuple(sigmoid(inputs[0]))
+
+    def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        raise ValueError(f"a {self.op} case has no launch parameters; make it from an element-wise plan")
+
+
+class TileSubject(Subject):
+    """A tile instruction on a batch of tiles, all of one layout and valid region."""
+
+    tile: TileRegion
+
+    def __init__(self, op: str, shape: Any, dtype: Any, order: str, fractal_size: int, valid: Any) -> None:
+        dst, src0, src1 = (Operand(name, shape, dtype) for name in ("dst", "src0", "src1"))
+        self.op, self.inputs, self.outputs = op, (src0, src1), (dst,)
+        self.tile = tile_region(dst.shape, dst.dtype, order, fractal_size, valid)
+
+    def execute(self, inputs: Sequence[Array], device: str = "cpu") -> tuple[Array, ...]:
+        _refuse_npu(self.op, device, "name yours with --kernel")
+        result = np.zeros(self.outputs[0].shape, self.outputs[0].dtype)
+        *batch, rows, cols = result.shape
+        layout, valid = self.tile.layout, self.tile.valid
+        tiles = [Tile(layout, each.reshape(*batch, rows * cols), valid) for each in (result, *inputs)]
+        getattr(instructions, self.op)(*tiles)
+        return (result,)
+
+    def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
+        """As in PTO's tests, the kernel is compiled for one tile and takes (dst, src0, src1) on one core."""
+        result = np.zeros(self.outputs[0].shape, self.outputs[0].dtype)
+        for tile in np.ndindex(result.shape[:-2]):
+            buffers = [device.to_device(array[tile]) for array in (result, *inputs)]
+            kernel.launch(*buffers, block_dim=1)
+            device.synchronize()
+            result[tile] = buffers[0].to_host()
+        return (result,)
+
+
+# The operations that a shape and a dtype describe, with no plan.
+UNPLANNED: dict[str, type[TileSubject] | type[SigmoidSubject]] = {
+    **dict.fromkeys(("tadd", "tsub", "tmul", "tmax", "tmin"), TileSubject),
+    "sigmoid": SigmoidSubject,
+}
+
+
+def tile_region(
+    shape: tuple[int, ...], dtype: DType, order: str, fractal_size: int, valid: Any
+) -> TileRegion:
+    """Returns the layout of the last two axes of `shape`, with a valid region that defaults to all of it."""
+    if len(shape) < 2:
+        raise ValueError(f"a tile's shape ends in its rows and columns; got {shape}")
+    layout = TileLayout(shape[-2], shape[-1], dtype, order, fractal_size)
+    corner: Any = shape[-2:] if valid is None else checked_shape(valid, "valid")
+    return TileRegion(layout, corner)
+
+
+def _refuse_npu(op: str, device: str, advice: str) -> None:
+    if device not in ("cpu", "auto"):
+        raise ValueError(f"{op} has no device kernel of its own to run on {device!r}; {advice}")
+
+
+def _as_tuple(result: Any) -> tuple[Array, ...]:
+    return tuple(map(np.asarray, result if isinstance(result, tuple) else (result,)))
