@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cannops._base import public as _public
 from cannops._base.errors import TilingError
+from cannops.tiling.logs import FailedLaunch, read_log
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.sigmoid import sigmoid_tmp_size
 from cannops.tiling.soc import Soc
@@ -31,6 +32,7 @@ else:
 
 __all__ = [
     "EleWiseParam",
+    "FailedLaunch",
     "GcdTilingData",
     "LaunchPlan",
     "Operand",
@@ -41,6 +43,7 @@ __all__ = [
     "plan_elewise",
     "plan_gcd",
     "plan_sparse_bincount",
+    "read_log",
     "sigmoid_tmp_size",
     "struct_dtype",
 ]

@@ -1,124 +1,258 @@
-"""Reads a tiling blob from the forms in which people meet one."""
+"""Gets a struct's bytes from whatever people have: a raw file, a dump in any notation, or a log."""
 
+import codecs
+import dataclasses
 import json
 import re
 import reprlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from cannops._base.dtypes import DType
-from cannops._base.errors import TilingError, suggestion, wrong_type
-from cannops._base.files import check_file_size
+from cannops._base.errors import TilingError, suggestion
+from cannops._base.files import MAX_FILE_BYTES
 from cannops.tiling.arguments import checked_int
+from cannops.tiling.dumps.fields import read_bytes_repr, read_fields
+from cannops.tiling.dumps.fragment import WORD, Fragment, describe_ranges
+from cannops.tiling.dumps.hexdumps import read_hexdump
+from cannops.tiling.dumps.lists import read_list
+from cannops.tiling.dumps.notations import NOTATIONS, Target, scalar_arrays
+from cannops.tiling.dumps.offsets import ADDRESSES
+from cannops.tiling.dumps.text import Source, open_text, without_colours
+from cannops.tiling.logs import FailedLaunch, scan
+
+if TYPE_CHECKING:
+    from cannops.tiling.structs import Struct
+
+FORMS = ("raw", *NOTATIONS)
 
 # A blob may be padded with zeros: to whole words when it is printed, and to 32 bytes in a launch.
 PADDING_UNITS = (1, 4, 8, 32)
 
-
-def _from_hex(tokens: list[str]) -> bytes:
-    for token in tokens:
-        # With 0x, a few digits are a number and not bytes in memory order; only a lone byte is both.
-        if not re.fullmatch(r"[0-9a-f]+|0x[0-9a-f]{2}|0x[0-9a-f]{17,}", token):
-            raise TilingError(f"{reprlib.repr(token)} is not hex")
-    digits = "".join(token.removeprefix("0x") for token in tokens)
-    if len(digits) % 2:
-        raise TilingError(f"it has an odd number of hex digits, {len(digits)}")
-    return bytes.fromhex(digits)
+_NOT_DATA = re.compile(r"^(?:\$ (?:od|xxd|hexdump|hd) |\(gdb\)|\(lldb\)|>>> |```).*\n?", re.MULTILINE)
+_MOST_LISTED = 8  # launches in an error message
 
 
-def _from_words(tokens: list[str], base: int, width: int) -> bytes:
-    # Nothing prints decimal words with leading zeros, so such a token is hex.
-    pattern = r"[-+]?(0|[1-9][0-9]{0,19})" if base == 10 else r"(0x)?[0-9a-f]{1,16}"
-    bits = 8 * width
-    for token in tokens:
-        if not re.fullmatch(pattern, token) or not -(1 << (bits - 1)) <= int(token, base) < 1 << bits:
-            notation = "decimal" if base == 10 else "hex"
-            raise TilingError(f"{reprlib.repr(token)} is not a {bits}-bit {notation} word")
-    return b"".join((int(token, base) % (1 << bits)).to_bytes(width, "little") for token in tokens)
+@dataclasses.dataclass(frozen=True)
+class FoundTiling:
+    """A struct's bytes, with zeros in the ranges that are `missing`. `spare` more were dumped after it."""
+
+    data: bytes
+    missing: tuple[range, ...] = ()
+    spare: int = 0
+    launch: FailedLaunch | None = None
+
+    def lacks(self, start: int, stop: int) -> bool:
+        return any(gap.start < stop and start < gap.stop for gap in self.missing)
 
 
-_TEXT_FORMS: dict[str, Callable[[list[str]], bytes]] = {
-    "words": partial(_from_words, base=10, width=8),
-    "words32": partial(_from_words, base=10, width=4),
-    "hex": _from_hex,
-    "log": partial(_from_words, base=16, width=8),
-    "log32": partial(_from_words, base=16, width=4),
-}
-FORMS = ("raw", *_TEXT_FORMS)
+class BlobSource:
+    """A text, file or stream that has been read once, and in which any struct can be looked for."""
+
+    def __init__(self, source: Source) -> None:
+        with open_text(source) as text:
+            self._head = text.head
+            self.launches = [] if text.is_binary() else scan(text)
+
+    def find(
+        self,
+        struct: "type[Struct]",
+        form: str | None = None,
+        offset: int | None = None,
+        launch: int | None = None,
+    ) -> FoundTiling:
+        """The struct in `form`, or else in the only form that fits. Only a log may lack some of its bytes."""
+        if form is not None and form not in FORMS:
+            raise TilingError(
+                f"unknown format {reprlib.repr(form)}; {suggestion(str(form), FORMS)}", "format"
+            )
+        offset = None if offset is None else checked_int(offset, "offset")
+        if self.launches and form in (None, "log", "words"):
+            return _find_in_log(self.launches, struct._layout.itemsize, offset, launch)
+        if launch is not None:
+            raise TilingError(
+                "launch chooses among the failures in a log, and this is not read as one", "launch"
+            )
+        if len(self._head) > MAX_FILE_BYTES:
+            raise TilingError(
+                "it is larger than 1 MiB, which no blob is, and is not the log of a failed launch"
+            )
+        return _find_in_blob(self._head, struct, form, offset)
+
+
+def read_blob(
+    blob: Source,
+    struct: "type[Struct]",
+    form: str | None = None,
+    offset: int | None = None,
+    launch: int | None = None,
+) -> bytes:
+    """The bytes of the struct that `blob` holds. Only padding may be missing."""
+    found = BlobSource(blob).find(struct, form, offset, launch)
+    layout = struct._layout
+    if lacking := found.missing and _lacking_fields(layout, found):
+        start = found.launch.tiling_offset if found.launch else None
+        raise TilingError(
+            f"{_wanted(struct, start)}, and the log lacks its bytes {describe_ranges(found.missing)}, "
+            f"in {', '.join(lacking[:_MOST_LISTED])}{', ...' * (len(lacking) > _MOST_LISTED)}; "
+            "cannops decode shows the other fields",
+            lacking[0],
+        )
+    return found.data
+
+
+def _lacking_fields(layout: DType, found: FoundTiling) -> list[str]:
+    marks = np.zeros(layout.itemsize, np.uint8)
+    for gap in found.missing:
+        marks[gap.start : gap.stop] = 1
+    record = marks.view(layout)
+    fields = {name: scalar_arrays(record[name]) for name in layout.names or ()}
+    return [name for name, leaves in fields.items() if any(any(leaf.tobytes()) for leaf in leaves)]
+
+
+def _wanted(struct: "type[Struct]", offset: int | None) -> str:
+    return f"{struct.__name__} takes {struct._layout.itemsize} bytes" + (
+        f" from byte {offset}" if offset else ""
+    )
+
+
+def _is_padded(data: bytes, size: int) -> bool:
+    return any(len(data) == size + -size % unit for unit in PADDING_UNITS) and not any(data[size:])
+
+
+def _find_in_log(
+    launches: list[FailedLaunch], size: int, offset: int | None, number: int | None
+) -> FoundTiling:
+    if number is not None:
+        return _find_in_launch(launches[checked_int(number, "launch", 1, len(launches)) - 1], size, offset)
+    dumped = {number: each for number, each in enumerate(launches, 1) if each.args or each.tiling}
+    # The ranks of a job often fail with the same tiling, at different addresses.
+    contents = {(offset is None and each._tiling) or each._args or each._tiling for each in dumped.values()}
+    if len(contents) > 1:
+        listed = "; ".join(
+            f"{number}: {each.summary().get('kernel', 'unnamed')} on line {each.line}"
+            for number, each in list(dumped.items())[:_MOST_LISTED]
+        )
+        more = "; cannops log lists them all" if len(dumped) > _MOST_LISTED else ""
+        raise TilingError(f"the log has {len(dumped)} dumps; choose a launch ({listed}{more})", "launch")
+    return _find_in_launch(next(iter(dumped.values()), launches[0]), size, offset)
+
+
+def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> FoundTiling:
+    if not launch.args and not launch.tiling:
+        name = launch.summary().get("kernel", "a kernel")
+        advice = (
+            f"the log tells of a failure of {name}, but not its arguments; the process's plog file has them"
+        )
+        raise TilingError("; ".join(launch.notes) or advice)
+    if offset is not None:
+        launch = launch._with_offset(offset)
+    elif launch._tiling is None:
+        args = launch.args or b""
+        words = (launch._args.word(slot) for slot in range(len(args) // WORD))
+        if launch.missing or not _is_padded(args, size) or any((word or 0) in ADDRESSES for word in words):
+            state = "; ".join(filter(None, map(launch.summary().get, ["arguments", "notes"])))
+            raise TilingError(
+                f"no slot of the log's arguments points at the tiling ({state}); give its offset", "offset"
+            )
+        launch = dataclasses.replace(
+            launch._with_offset(0), offset_evidence="the arguments are the struct alone"
+        )
+    tiling = launch._tiling or Fragment()
+    wanted = tiling.window(0, size)
+    if not any(wanted.mask):
+        where = f"{size} bytes from byte {launch.tiling_offset or 0}"
+        raise TilingError(
+            f"the log has none of the {where}; it has {launch.summary().get('arguments', 'fewer')}"
+        )
+    return FoundTiling(wanted.data, wanted.missing(), max(len(tiling) - size, 0), launch)
 
 
 def _as_text(blob: str | bytes) -> str | None:
-    """The blob in lower case without a byte order mark, or None if it is binary."""
+    """The blob without a byte order mark, prompts or colours, or None if it is binary."""
     if isinstance(blob, bytes):
-        try:
-            blob = blob.decode(json.detect_encoding(blob))
-        except UnicodeDecodeError:
+        try:  # a text that is cut within its last character is still text
+            blob = codecs.getincrementaldecoder(json.detect_encoding(blob))().decode(blob)
+        except UnicodeError:
             return None
-    # The runtime's log heads each line of words with "... [AIC_INFO] args(0 to 19) after execute:".
-    lines = (line.rpartition(" execute:")[2] for line in blob.removeprefix("\ufeff").lower().splitlines())
-    text = " ".join(" ".join(lines).split())
-    return text if text.isprintable() else None
+    text = _NOT_DATA.sub("", without_colours(blob.removeprefix("\ufeff"))).replace("\xa0", " ")
+    return text if "".join(text.split()).isprintable() else None
 
 
-def _decode(blob: str | bytes, text: str | None, form: str) -> bytes:
-    if form == "raw":
-        if isinstance(blob, str):
-            raise TilingError("it is text")
-        return blob
-    if text is None:
-        raise TilingError("it is not text")
-    return _TEXT_FORMS[form](re.findall(r"[^ ,]+", text.strip("\"'[]{}();. ")))
+def _text_readings(
+    text: str, struct: "type[Struct]", form: str | None, offset: int | None
+) -> Iterator[tuple[str, Callable[[], bytes]]]:
+    """Each form that the text's looks allow, with a function that gives the bytes from the offset on."""
+    start = offset or 0
+    if not form and (data := read_bytes_repr(text)) is not None:
+        yield "a bytes literal", lambda: data[start:]
+        return
+    if not form and not offset and (fields := read_fields(text, struct)) is not None:
+        yield "fields", lambda: fields
+        return
+    notation, target = NOTATIONS.get(form or ""), Target(struct._layout, struct._alignment, offset)
+    if (dumps := read_hexdump(text, notation, target)) is not None:
+        for dump in dumps:
+            if dump.start > start:
+                raise TilingError(
+                    f"it starts at byte {dump.start}; if the struct does too, give that offset", "offset"
+                )
+            yield dump.form, partial(bytes, dump.data[start - dump.start :])
+        return
+    tokens, notations = read_list(text, notation, target)
+    for each in notations:
+        yield each.form, partial(lambda chosen: chosen.decode(tokens)[start:], each)
 
 
-def _plausible_forms(blob: str | bytes, text: str | None, layout: DType) -> list[str]:
-    if text is None:
-        return ["raw"]
-    forms = [] if "0x" in text else ["words"]
-    if "0x" in text or "," in text:
-        forms.append("log")
-    # A struct with 64-bit fields is not printed in halves, and too many whole words must not pass for that.
-    if layout.alignment < 8:
-        forms += [f"{form}32" for form in forms]
-    return [*forms, "hex", "raw"] if isinstance(blob, bytes) else [*forms, "hex"]
-
-
-def _extract(data: bytes, size: int, offset: int | None) -> bytes:
-    if offset is not None:
-        if len(data) >= offset + size:
-            return data[offset : offset + size]
-    elif any(len(data) == size + -size % unit for unit in PADDING_UNITS) and not any(data[size:]):
-        return data[:size]
-    raise TilingError(f"it has {len(data)} bytes")
-
-
-def read_blob(blob: str | bytes, struct: str, layout: DType, form: str | None, offset: int | None) -> bytes:
-    """The bytes of the `struct` that `blob` holds, in `form` or else in the only form that fits."""
-    if isinstance(blob, bytearray | memoryview):
-        blob = bytes(blob)
-    if not isinstance(blob, str | bytes):
-        raise wrong_type("blob", "text or bytes", blob)
-    if form is not None and form not in FORMS:
-        raise TilingError(f"unknown format {reprlib.repr(form)}; {suggestion(str(form), FORMS)}", "format")
-    offset = None if offset is None else checked_int(offset, "offset")
-    check_file_size(len(blob), "the blob")
-    wanted = f"{struct} takes {layout.itemsize} bytes" + (f" from byte {offset}" if offset else "")
-    text = _as_text(blob)
-    if text == "" and form != "raw":
-        raise TilingError(f"{wanted}, and the blob is empty")
-
-    readings: dict[bytes, str] = {}
+def _find_in_blob(
+    blob: str | bytes, struct: "type[Struct]", form: str | None, offset: int | None
+) -> FoundTiling:
+    size, wanted, text = struct._layout.itemsize, _wanted(struct, offset), _as_text(blob)
+    readings: dict[bytes, tuple[str, int]] = {}
     objections = []
-    for each in [form] if form else _plausible_forms(blob, text, layout):
-        # Raw bytes that are all ASCII text are no more than a rival to another reading: alone, they are a
-        # damaged text, whose character codes must not pass for fields.
-        if each == "raw" and not form and text and text.isascii() and (not readings or offset is not None):
-            continue
+
+    def consider(name: str, read: Callable[[], bytes]) -> None:
         try:
-            readings.setdefault(_extract(_decode(blob, text, each), layout.itemsize, offset), each)
+            data = read()
+            if not (_is_padded(data, size) if offset is None else len(data) >= size):
+                raise TilingError(f"it has {len(data)} bytes" + (" from there" if offset else ""))
+            readings.setdefault(data[:size], (name, 0 if offset is None else len(data) - size))
         except TilingError as error:
-            objections.append(f"as {each}, {error}")
+            objections.append(f"as {name}, {error}")
+
+    field = None
+    if form != "raw" and text and text.strip():
+        try:
+            for name, read in _text_readings(text, struct, form, offset):
+                consider(name, read)
+        except TilingError as error:
+            objections.append(str(error))
+            field = error.field
+    if isinstance(blob, bytes) and (
+        form == "raw" or (not form and _may_be_raw(blob, text, bool(readings), offset))
+    ):
+        consider("raw", lambda: blob[offset or 0 :])
+
     if len(readings) > 1:
-        raise TilingError(f"the blob could be {' or '.join(readings.values())}; give its format", "format")
-    if not readings:
-        raise TilingError(f"{wanted}, and the blob does not fit: {'; '.join(objections)}")
-    return next(iter(readings))
+        forms = " or ".join(name for name, _ in readings.values())
+        raise TilingError(f"the blob could be {forms}; give its format", "format")
+    if readings:
+        ((data, (_, spare)),) = readings.items()
+        return FoundTiling(data, spare=spare)
+    if text is not None and not text.strip() and form != "raw":
+        raise TilingError(f"{wanted}, and the blob is empty")
+    reasons = "; ".join(objections) or ("it is text" if form == "raw" else "it is not text in a known form")
+    raise TilingError(f"{wanted}, and the blob does not fit: {reasons}", field)
+
+
+def _may_be_raw(blob: bytes, text: str | None, has_other_reading: bool, offset: int | None) -> bool:
+    """Whether the bytes may be the struct itself. A damaged text's character codes must not pass for fields."""
+    if text is None:
+        return True
+    # Small 32-bit fields, such as 32 and 64, happen to be characters in UTF-32.
+    if b"\0" in blob and not blob.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return not has_other_reading or offset is None
+    return (has_other_reading and offset is None) or (not text.isascii() and not has_other_reading)

@@ -124,7 +124,7 @@ class Struct(Blob):
         >>> Tiling.parse("16 2 2 ") == Tiling.parse("0x10, 0x2, 0x2,")
         True
         """
-        return cls.from_bytes(read_blob(blob, cls.__name__, cls._layout, form, offset))
+        return cls.from_bytes(read_blob(blob, cls, form, offset))
 
     def replace(self: AnyStruct, /, **changes: Any) -> AnyStruct:
         """A copy with some fields changed.

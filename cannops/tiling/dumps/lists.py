@@ -1,0 +1,164 @@
+"""Reads lists of numbers without addresses: as tests, logs, od -An, C and Python write them."""
+
+import re
+import reprlib
+from typing import NamedTuple
+
+from cannops._base.dtypes import C_TYPE_NAMES, INTEGERS, as_c_dtype
+from cannops._base.errors import TilingError
+from cannops.tiling.dumps.notations import LITERAL, MEMORY_ORDER, WIDTHS, Notation, Target, read_columns
+
+_OD_LINE = 16  # bytes
+_C_COMMENT = re.compile(r"/\*(?s:.*?)(?:\*/|\Z)|//.*")
+_C_ARRAY = re.compile(r"(?P<type>[\w: ]{1,80}?) \w{1,200} ?(?:\[\w* ?\] ?)+(?:= ?)?(?=\{)")
+_C_QUALIFIERS = re.compile(r"\b(?:static|const|constexpr|volatile|__gm__) |std::")
+_PYTHON_ARRAY = re.compile(r"(?:np\.|numpy\.|torch\.)?(?:array|tensor)\((?=\[)")
+_VARIABLE = re.compile(r"\$?\w{1,200} = (?=[\[{(])")
+
+
+class Listing(NamedTuple):
+    """Numbers, and the notations that they may be in."""
+
+    tokens: list[str]
+    notations: list[Notation]
+
+
+def read_list(text: str, notation: Notation | None, target: Target) -> Listing:
+    """The tokens that are certainly whole, to be read in `notation`, or else in any that their looks allow."""
+    # What precedes " execute:" is the start of a line of the runtime's log.
+    lines = [line.rpartition(" execute:")[2] for line in text.lower().splitlines() if line.strip()]
+    if any(line.strip() == "*" for line in lines):
+        raise TilingError("without addresses, nothing says how many lines a * stands for; dump it with -v")
+    columns = _od_listing(lines, target)
+    if columns and (not notation or notation.width in (0, columns.notations[0].width)):
+        return Listing(columns.tokens, [notation] if notation else columns.notations)
+
+    text, width = _without_declaration(" ".join(_C_COMMENT.sub(" ", "\n".join(lines)).split()))
+    text = text.lstrip("\"' ")
+    is_literal = text.startswith(("[", "{", "("))
+    is_open = is_literal and len(re.findall(r"[\[{(]", text)) > len(re.findall(r"[\]})]", text))
+    tokens = re.findall(r"[^ ,\[\]{}()\"']+", text.rstrip(";. "))
+    is_ended = not text[-1:].isalnum() or lines[-1][-1:].isspace()
+    if is_literal:
+        tokens = [re.sub(r"(?<=[0-9a-f])(u?l{0,2}|l{1,2}u)$", "", token) for token in tokens]
+    if is_open and tokens and not is_ended:
+        tokens.pop()
+        is_ended = True
+    if notation:
+        return Listing(tokens[:-1] if _is_cut(tokens, is_ended, notation.width) else tokens, [notation])
+    if width:
+        return Listing(tokens, [Notation(LITERAL, width)])
+    if padded := _padded_width(tokens, is_ended):
+        return Listing(tokens[:-1] if _is_cut(tokens, is_ended, padded) else tokens, [Notation(16, padded)])
+    if is_open:
+        raise TilingError("its bracket is not closed, so it is cut short, and its words have no known width")
+    if is_literal:
+        return Listing(tokens, _literal_notations(tokens, target))
+    return Listing(tokens, _bare_notations(tokens, "," in text, target))
+
+
+def _od_listing(lines: list[str], target: Target) -> Listing | None:
+    """What `od -An` prints: columns, with a space before the first."""
+    if not lines or not all(line.startswith(" ") for line in lines[1:] or lines):
+        return None
+    notations, rows = read_columns([re.sub(r"  >.*", "", line) for line in lines])
+    tokens = [token for row in rows for token in row]
+    if not notations or not all(re.fullmatch(r"-?[0-9a-f]+", token) for token in tokens):
+        return None
+    words, line_size = notations[0], len(rows[0]) * notations[0].width
+    if words.base != 16:
+        is_whole_line = line_size % _OD_LINE == 0 if len(rows) > 1 else line_size <= _OD_LINE
+        return Listing(tokens, notations) if is_whole_line else None
+    if any(line.startswith("  ") for line in lines):
+        return None
+    if words.width > 1 and target.prefers(MEMORY_ORDER.decode(tokens), words.decode(tokens)):
+        return Listing(tokens, [words, MEMORY_ORDER])
+    return Listing(tokens, [words])
+
+
+def _without_declaration(text: str) -> tuple[str, int | None]:
+    """The list in a C definition or in an array's repr, and the width of the type that is declared."""
+    name = None
+    if declaration := _C_ARRAY.match(text):
+        name = _C_QUALIFIERS.sub("", declaration["type"]).strip()
+        text = text[declaration.end() :].partition(";")[0]
+    elif call := _PYTHON_ARRAY.match(text):
+        text, bracket, options = text[call.end() :].rpartition("]")
+        if not options.endswith(")"):
+            raise TilingError("the array is cut short before its dtype")
+        dtype = re.search(r"dtype=['\"]?(?:\w+\.)?([^,)'\"]+)", options)
+        text, name = text + bracket, dtype[1] if dtype else "int64"
+    elif variable := _VARIABLE.match(text):
+        text = text[variable.end() :]
+    if name is None:
+        return text, None
+    if C_TYPE_NAMES.get(name, name) not in INTEGERS.names:
+        raise TilingError(f"it is an array of {reprlib.repr(name)}, and not of a known integer type")
+    return text, as_c_dtype(name, "the array's type").itemsize
+
+
+def _is_cut(tokens: list[str], is_ended: bool, width: int) -> bool:
+    """Whether all tokens are 0x and the digits of `width` bytes, but for a last one that has only begun."""
+    size = len("0x") + 2 * (width or 1)
+    is_even = len(tokens) > 1 and all(len(token) == size and token[:2] == "0x" for token in tokens[:-1])
+    return is_even and not is_ended and len(tokens[-1]) < size and "0x".startswith(tokens[-1][:2])
+
+
+def _padded_width(tokens: list[str], is_ended: bool) -> int | None:
+    """The width of hex words that are all written out in full, as in 0x5a 0x28 0x00."""
+    for width in WIDTHS:
+        whole = tokens[:-1] if _is_cut(tokens, is_ended, width) else tokens
+        if not whole or not all(re.fullmatch(rf"0x[0-9a-f]{{{2 * width}}}", token) for token in whole):
+            continue
+        # Numbers that happen to be equally long have no leading zero, but neither may a cut list of bytes.
+        if any(token[2] == "0" for token in whole) or width == 8 or (width == 1 and len(tokens) > 1):
+            return width
+    return None
+
+
+def _word_widths(target: Target) -> tuple[int, ...]:
+    # A struct with 64-bit fields is not printed in halves, and too many whole words must not pass for that.
+    return (8,) if target.alignment >= 8 else (8, 4)
+
+
+def _literal_notations(tokens: list[str], target: Target) -> list[Notation]:
+    as_bytes = Notation(LITERAL, 1)
+    try:
+        size = len(as_bytes.decode(tokens))
+    except TilingError:
+        size = 0
+    # With an offset, any length fits, and so many small numbers are not the words of a launch.
+    if target.offset is not None and size >= 8:
+        return [as_bytes]
+    return [*(Notation(LITERAL, width) for width in _word_widths(target)), *([as_bytes] if size else [])]
+
+
+def _bare_notations(tokens: list[str], has_commas: bool, target: Target) -> list[Notation]:
+    if any("0x" in token for token in tokens):
+        for token in tokens:
+            if not re.fullmatch(r"[0-9]|0x(0|[1-9a-f].*|.{16,})", token) and re.fullmatch(
+                r"(0x)?[0-9a-f]+", token
+            ):
+                raise TilingError(
+                    f"{reprlib.repr(token)} is written unlike the other hex words; give its format"
+                )
+        return [*(Notation(16, width) for width in _word_widths(target)), MEMORY_ORDER]
+    bases = (10, 16) if has_commas else (10,)
+    words = [Notation(base, width) for width in _word_widths(target) for base in bases]
+    digits = len(tokens[0]) if tokens else 0
+    if any(len(token) != digits for token in tokens[:-1]) or (tokens and len(tokens[-1]) > digits):
+        # Hex comes in equal groups. Anything else would be an address, or a paste that starts in mid-group.
+        return words if all(re.fullmatch("[0-9a-f]+", token) for token in tokens) else [*words, MEMORY_ORDER]
+    if len(tokens) > 1 and digits in (3, 5, 6, 11, 22):  # od's octal or decimal, without its layout
+        return words
+    return [*words, *_hex_orders(tokens, digits // 2, target)]
+
+
+def _hex_orders(groups: list[str], width: int, target: Target) -> list[Notation]:
+    """Groups of hex digits are in memory order from `bytes.hex`, and words from od with its spaces lost."""
+    if width not in WIDTHS[:-1] or not all(re.fullmatch("[0-9a-f]+", group) for group in groups):
+        return [MEMORY_ORDER]
+    words, whole = Notation(16, width), [group for group in groups if len(group) == 2 * width]
+    if target.prefers(MEMORY_ORDER.decode(whole), words.decode(whole)):
+        return [MEMORY_ORDER]
+    return [MEMORY_ORDER, words] if whole == groups else []

@@ -1,0 +1,80 @@
+"""Finds the tiling among a launch's arguments.
+
+The runtime copies the tiling into the arguments' buffer, after the pointers, and points one slot at it.
+Small inputs from the host may follow the tiling, with slots that point at them. None of this is documented,
+so each answer comes with its evidence.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cannops.tiling.dumps.fragment import WORD, Fragment
+
+ADDRESSES = range(1 << 40, 1 << 48)  # where device memory is mapped
+_REGION_BITS = 40  # the addresses of one device mostly agree above this bit
+# The tiling follows its pointer at once, or after the address of an overflow flag, or after that and padding.
+_DISTANCES = (1, 2, 3)
+# The buffer has been seen at multiples of 1,024 bytes, and in a captured graph at multiples of 128.
+_ALIGNMENT_BITS = (10, 7)
+
+
+class Offset(NamedTuple):
+    byte: int
+    evidence: str
+
+
+def find_offset(args: Fragment, base: int | None, tiling_data: bytes) -> Offset | None:
+    """Where the tiling starts in `args`, whose address is `base`. It agrees with `tiling_data`, if any."""
+    words = {slot: word for slot in range(len(args) // WORD) if (word := args.word(slot)) is not None}
+    printed = Fragment.at(0, tiling_data)
+    for offset in _candidates(words, base):
+        there = args.window(offset.byte, len(printed))
+        if there.overlaps(printed) and not there.contradicts(printed):
+            return Offset(offset.byte, f"{offset.evidence}, and the tiling_data line agrees")
+        if not there.overlaps(printed):
+            return offset
+    first = args.data.find(tiling_data)
+    is_alone = first >= 0 and first == args.data.rfind(tiling_data)
+    if len(tiling_data) >= WORD and is_alone and not args.window(first, len(printed)).missing():
+        return Offset(first, "the bytes of the tiling_data line are there")
+    return None
+
+
+def _candidates(words: dict[int, int], base: int | None) -> Iterator[Offset]:
+    """The offsets that the pointers suggest, the most certain first."""
+    inward = []
+    if base and words:
+        end = (max(words) + max(_DISTANCES) + 1) * WORD
+        inward = sorted(
+            (word - base, slot) for slot, word in words.items() if slot * WORD < word - base < end
+        )
+    if inward:
+        byte, slot = inward[0]
+        by_base = Offset(byte, f"slot {slot} points there from the para base, {base:#x}")
+        if byte in [(slot + distance) * WORD for distance in _DISTANCES]:
+            yield by_base
+    for bits in _ALIGNMENT_BITS:
+        yield from _by_low_bits(words, bits)
+    # A pointer that reaches further may be an input's, unless no slot before its target is missing.
+    if inward and all(each in words for each in range(by_base.byte // WORD)):
+        yield by_base
+
+
+def _by_low_bits(words: dict[int, int], bits: int) -> Iterator[Offset]:
+    ranked = []
+    strays, regions = 0, set()  # of the slots so far: those that are no address, and where the others point
+    for slot, word in words.items():
+        if word not in ADDRESSES:
+            strays += word != 0
+            continue
+        is_foreign = word >> _REGION_BITS not in regions
+        regions.add(word >> _REGION_BITS)
+        # Two 32-bit fields can look like a pointer, so weak evidence must lie among other pointers.
+        if (strays or is_foreign) and (0 not in words or bits != _ALIGNMENT_BITS[0]):
+            continue
+        for distance in _DISTANCES:
+            byte = (slot + distance) * WORD
+            if (word - byte) % (1 << bits) == 0 and word % (1 << bits):
+                ranked.append(((strays, is_foreign, -slot), byte, slot))
+    for _, byte, slot in sorted(ranked):
+        yield Offset(byte, f"the low {bits} bits of slot {slot}, {words[slot]:#x}, point there")

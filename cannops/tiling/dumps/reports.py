@@ -1,0 +1,250 @@
+"""Cuts a log into reports: the runs of lines in which one module of one thread describes one failure."""
+
+import contextlib
+import dataclasses
+import datetime
+import re
+from typing import Any, NamedTuple
+
+from cannops._base.errors import TilingError
+from cannops.tiling.dumps.fragment import WORD, Fragment
+
+MAX_REPORTS = 20_000
+MAX_ARGUMENT_BYTES = 1 << 16
+MAX_DUMPED_BYTES = 1 << 26  # in all reports together
+# The prints of one failure are milliseconds apart, or a few seconds when tensors are saved between them.
+NEARBY_SECONDS = 10
+
+# The lines of a report, in the order in which they are printed.
+_TEXTS = {
+    "node": r"\[AIC_INFO\] node_name:",
+    "block_dim": r"\[AIC_INFO\] block_dim: ?(?P<dim>\d{1,10})\b",
+    "dev_func": r"\[AIC_INFO\] dev_func: ?(?P<function>[^\s,\\]{1,1024})",
+    "tiling_key": r"\[AIC_INFO\] tiling_key: ?(?P<key>\d{1,20})\b",
+    "tiling_data": r"tiling_data: ?(?=0x)",
+    "args": r"args(?:\((?P<range>\d{1,9} to \d{1,9})\))? (?P<when>before|after) execute"
+    r"(?:\((?P<late_range>\d{1,9} to \d{1,9})\))?:",
+    "summary": r"tilingKey = (?P<summary_key>\d{1,20}), (?=print|.{0,200}argsSize=)",
+    "end": r"after execute:args print end",
+    "fault": r"fault kernel_name=(?P<name>[^\s,]{1,1024})",
+    "base": r"para base: ?(?P<address>0x[0-9a-f]{1,16})\b",
+}
+_RANKS = {kind: rank for rank, kind in enumerate(_TEXTS)}
+_TEXT = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _TEXTS.items()), re.ASCII)
+# Looking for these first is ten times as fast as the expression, on the lines that have none.
+_MARKERS = ("AIC_INFO", " execute", "tiling_data:", "tilingKey = ", "fault kernel_name=", "para base")
+
+_PREFIX = re.compile(
+    r"(?P<module>[A-Z]{2,12})\((?P<pid>\d{1,10}),[^)]{0,99}\):(?P<time>[-\d:]{19}\.\d{3})?"
+    r"(?:[.\d]{0,8} \[[^\]]{0,300}\](?:\[tid:)?(?P<tid>\d{1,10}))?",
+    re.ASCII,
+)
+_FRAMEWORK_PID = re.compile(r"(?:pid=|PID: ?)(\d{1,10})", re.ASCII)
+_TASK = re.compile(r"\b(device_id|dev_id|stream_id|task_id|flip_num)[=:](\d{1,10})\b", re.ASCII)
+_WORD = re.compile(r"\s*(0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19}|\(nil\))(\s*,|\.(?!\.)|[^\S\n]|\n|$)")
+_BYTES = re.compile(r"(?:0x[0-9a-fA-F]{2}(?!\w)[^\S\n]*){0,65536}")
+_WRAPPED = re.compile(r"[0-9a-fx, ]+\.?\s*")
+_CONTEXT = 1024  # how far from a text its prefix and its task's numbers are looked for
+
+
+class Writer(NamedTuple):
+    """Who printed a line, as far as its prefix says."""
+
+    pid: int | None
+    tid: int | None
+    module: str | None
+
+
+@dataclasses.dataclass
+class Report:
+    """What is known of a failure. `facts` has only what was printed, under the log's own names."""
+
+    writer: Writer
+    line: int
+    time: str | None
+    facts: dict[str, Any] = dataclasses.field(default_factory=dict)
+    # "before" and "after" are the arguments around the kernel's run, and "tiling" is a `tiling_data` line.
+    dumps: dict[str, Fragment] = dataclasses.field(default_factory=dict)
+    args_base: int | None = None  # the arguments' address on the device
+    base_line: int = 0  # of the device's error, which gave that address and opens a failure
+    args_size: int = 0  # the most bytes that a line announced
+    has_ended: bool = False
+    # Whether an `args(0 to 19)` line had 20 words. The runtimes that count so print the name last.
+    counts_inclusively: bool = False
+
+    def is_near(self, other: "Report") -> bool:
+        return _are_near(self.time, other.time)
+
+
+def _are_near(one: str | None, other: str | None) -> bool:
+    if one and other:
+        with contextlib.suppress(ValueError):  # a time that is no date says nothing
+            first, second = (datetime.datetime.fromisoformat(each) for each in (one, other))
+            return abs(first - second).total_seconds() <= NEARBY_SECONDS
+    return True
+
+
+def _read_words(text: str, start: int, count: int | None) -> bytes:
+    """The words from `start` on, up to the first that may have been cut. `count` were announced."""
+    data, has_commas = bytearray(), False
+    most = MAX_ARGUMENT_BYTES // WORD + 1 if count is None else count
+    while len(data) < most * WORD and (match := _WORD.match(text, start)):
+        token, ending = match[1], match[2].strip(" \t\xa0")
+        value = 0 if token == "(nil)" else int(token, 0)
+        if has_commas:
+            is_whole = ending.endswith((",", "."))
+        else:  # an editor may have taken the space off the end of a whole line
+            is_whole = match[2] not in ("", "\n") or (ending == "\n" and len(data) // WORD + 1 == count)
+        if value >> 64 or not (is_whole or (token[:2] == "0x" and len(token) == len("0x") + 2 * WORD)):
+            break
+        data += value.to_bytes(WORD, "little")
+        if ending in (".", "\n"):
+            break
+        has_commas, start = ending.endswith(","), match.end()
+    return bytes(data)
+
+
+class ReportScanner:
+    """Collects the reports from lines that may hold anything else as well."""
+
+    def __init__(self) -> None:
+        self._reports: list[Report] = []
+        self._open: dict[Writer, tuple[Report, tuple[int, int, int]]] = {}
+        self._bases: dict[int | None, tuple[int, int]] = {}  # by process, until its next arguments
+        self._seen: set[int] = set()
+        self._dumped_bytes = 0
+        self._held: tuple[int, str] | None = None  # a line of words that the next line may continue
+
+    def feed(self, number: int, line: str) -> None:
+        if self._held:
+            first, held = self._held
+            if len(held) < 8 * MAX_ARGUMENT_BYTES and len(line) < _CONTEXT and _WRAPPED.fullmatch(line):
+                self._held = first, held.removesuffix("\n") + line
+                return
+            self._flush()
+        for marker in _MARKERS:
+            if marker in line:
+                self._held = number, line
+                if "," not in line.partition(" execute")[2]:  # without commas, a break may hide a space
+                    self._flush()
+                return
+
+    def finish(self) -> list[Report]:
+        self._flush()
+        return self._reports
+
+    def _flush(self) -> None:
+        if not self._held:
+            return
+        (number, line), self._held = self._held, None
+        writer, time, start = Writer(None, None, None), None, 0
+        for match in _TEXT.finditer(line):  # a paste may have lost its line breaks
+            before = line[max(start, match.start() - _CONTEXT) : match.start()]
+            if prefixes := list(_PREFIX.finditer(before)):
+                module, pid, stamp, tid = prefixes[-1].groups()
+                writer = Writer(int(pid), int(tid) if tid else None, module)
+                time = stamp and f"{stamp[:10]} {stamp[11:]}"
+            elif process := _FRAMEWORK_PID.search(before):
+                writer = Writer(int(process[1]), None, None)
+            self._take(match, before, Report(writer, number, time))
+            start = match.end()
+
+    def _take(self, match: re.Match[str], before: str, news: Report) -> None:
+        """Adds one text to its writer's open report, or begins a report with it."""
+        kind, slot = match.lastgroup, 0
+        assert kind is not None
+        after = match.string[match.end() : match.end() + _CONTEXT].partition("[AIC_INFO]")[0]
+        if kind == "base":
+            if len(self._bases) > MAX_REPORTS:
+                self._bases.clear()
+            self._bases[news.writer.pid] = int(match["address"], 16), news.line
+            return
+        if kind == "args":
+            slot = self._read_arguments(match, news)
+        elif kind == "tiling_data":
+            tokens = _BYTES.match(match.string, match.end())
+            assert tokens is not None
+            news.dumps["tiling"] = Fragment.at(0, bytes(int(token, 16) for token in tokens[0].split()))
+        else:
+            news.facts = _facts_of(match, before, after)
+        news.has_ended = kind in ("summary", "end")
+
+        position = _RANKS[kind], match["when"] == "after", slot
+        report, last = self._open.get(news.writer, (None, position))
+        if report and last < position and kind != "fault" and report.is_near(news):
+            absorb(report, news)
+        elif kind == "end":
+            return
+        else:
+            self._close(news.writer)
+            report = self._begin(news)
+        self._open[news.writer] = report, position
+
+    def _read_arguments(self, match: re.Match[str], news: Report) -> int:
+        """Puts a line's words into `news`, and returns its first slot."""
+        first, count = 0, None
+        if slots := match["range"] or match["late_range"]:
+            first, last = map(int, slots.split(" to "))
+            count = last - first + 1  # or one fewer, where `last` is one past the end
+            news.args_size = last * WORD
+        data = _read_words(match.string, match.end(), count)
+        if max(news.args_size, first * WORD + len(data)) > MAX_ARGUMENT_BYTES:
+            limit = f"{MAX_ARGUMENT_BYTES >> 10} KiB"
+            raise TilingError(f"line {news.line} has arguments past {limit}, more than a launch takes")
+        news.dumps[match["when"]] = Fragment.at(first * WORD, data)
+        news.counts_inclusively = len(data) // WORD == count
+        news.args_base, news.base_line = self._bases.pop(news.writer.pid, (None, 0))
+        return first
+
+    def _begin(self, report: Report) -> Report:
+        if len(self._reports) == MAX_REPORTS or self._dumped_bytes > MAX_DUMPED_BYTES:
+            raise TilingError(f"it has too many failures to hold, by line {report.line}; give a part of it")
+        self._reports.append(report)
+        return report
+
+    def _close(self, writer: Writer) -> None:
+        """Ends a writer's report, and drops it if it only repeats one to the millisecond."""
+        if writer not in self._open:
+            return
+        report, _ = self._open.pop(writer)
+        fingerprint = hash((writer, report.time, *report.facts.items(), *report.dumps.items()))
+        if report.time and fingerprint in self._seen:
+            recent = range(len(self._reports) - 1, -1, -1)
+            del self._reports[next(index for index in recent if self._reports[index] is report)]
+        else:
+            self._seen.add(fingerprint)
+            self._dumped_bytes += sum(map(len, report.dumps.values()))
+
+
+def _facts_of(match: re.Match[str], before: str, after: str) -> dict[str, Any]:
+    numbers = {"block_dim": match["dim"], "tiling_key": match["key"] or match["summary_key"]}
+    if match.lastgroup in ("fault", "node"):
+        task = _TASK.findall(before if match.lastgroup == "fault" else after)
+        numbers |= {name.replace("dev_", "device_"): value for name, value in task}
+    if match.lastgroup in ("fault", "summary"):
+        for name, pattern in ("block_dim", "blockDim"), ("args_size", "argsSize"):
+            if found := re.search(rf"\b{pattern}=([0-9]{{1,10}})\b", _PREFIX.split(after)[0]):
+                numbers[name] = found[1]
+    facts: dict[str, Any] = {name: int(value) for name, value in numbers.items() if value}
+    if match["name"] not in (None, "none"):
+        facts["kernel_name"] = match["name"]
+        # In an operator's build, a kernel is named after the operator, a hash, and at the end its key.
+        key = re.search(r"_[0-9a-f]{32}(?:_[a-z_]+)?_([0-9]{1,20})(?:_mix_ai[cv])?$", match["name"])
+        if key and after.startswith(","):
+            facts["key_in_name"] = int(key[1])
+    if match["function"]:
+        facts["dev_func"] = match["function"]
+    return facts
+
+
+def absorb(report: Report, other: Report) -> None:
+    """Adds to `report` what only `other` knows."""
+    report.facts = other.facts | report.facts
+    for name, dump in other.dumps.items():
+        report.dumps[name] = report.dumps.get(name, Fragment()).filled_from(dump)
+    report.writer = report.writer if report.writer.pid else other.writer
+    report.time = report.time or other.time
+    report.args_base = report.args_base or other.args_base
+    report.args_size = max(report.args_size, other.args_size)
+    report.has_ended |= other.has_ended
+    report.counts_inclusively |= other.counts_inclusively

@@ -1,0 +1,42 @@
+"""`cannops log`."""
+
+import io
+import sys
+from pathlib import Path
+
+from plog import Failure
+
+FAILURE = Failure(bytes(range(1, 25)), key=10330, blocks=48)
+
+
+def test_it_lists_each_failure(cli):
+    Path("plog.log").write_text("".join(FAILURE.of_2026() + Failure(bytes(8), task=2).of_2024()))
+    first, second = cli.ok("log plog.log").out.split("launch 2\n")
+    for shown in FAILURE.name, "key  10330", "blocks      48", "from byte 40: slot 3 points there", "task 1":
+        assert shown in first
+    assert "task 2" in second
+
+
+def test_json_from_standard_input(cli, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("".join(FAILURE.of_2024()).encode())))
+    (launch,) = cli.ok("log - --json").json
+    assert (launch["tiling_key"], launch["tiling_offset"], launch["missing"]) == (10330, 40, [])
+    assert bytes.fromhex(launch["args"]) == FAILURE.args
+    assert bytes.fromhex(launch["tiling"]).startswith(FAILURE.tiling)
+
+
+def test_control_characters_do_not_reach_the_terminal(cli):
+    name = "a\x1b]0;title\x07\x9b2J\u202eb"
+    Path("plog.log").write_text(f"kernel execute failed, fault kernel_name={name}, id=0", encoding="utf-8")
+    assert r"a\x1b]0;title\x07\x9b2J\u202eb" in cli.ok("log plog.log").out
+    for command in "log plog.log", "log plog.log --json", "decode gcd plog.log":
+        result = cli(command)
+        assert (result.out + result.err).replace("\n", "").isprintable()
+
+
+def test_what_is_no_log(cli):
+    Path("quiet.log").write_text("all is well\n")
+    Path("kernel.o").write_bytes(b"\x7fELF\2\1\1" + bytes(99))
+    assert "no failed launch" in cli.ok("log quiet.log").out
+    assert "kernel.o: it is binary" in cli.error("log kernel.o")
+    assert "absent.log: No such file" in cli.error("log absent.log")
