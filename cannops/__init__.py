@@ -1,6 +1,6 @@
 """Fast CPU kernels, tiling blobs and launches for Ascend NPU operators."""
 
-__version__ = "0.1.0"
+from cannops._base.version import __version__ as __version__  # isort: skip
 
 # _ext comes first, to explain an unbuilt checkout.
 from cannops import _ext, npu, testing, tiling  # noqa: F401

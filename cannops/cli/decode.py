@@ -6,10 +6,10 @@ import re
 import sys
 
 from cannops._base import files
+from cannops._specs import SPECS
 from cannops.cli import options
 from cannops.tiling import LaunchPlan
 from cannops.tiling.blobs import FORMS
-from cannops.tiling.plan import STRUCTS
 from cannops.tiling.structs import Struct
 
 
@@ -17,7 +17,7 @@ def register(commands: options.Commands) -> None:
     add = options.add_command(
         commands, "decode", "show and check the fields of a tiling blob", execute
     ).add_argument
-    add("op", choices=STRUCTS)
+    add("op", choices=SPECS)
     add("blob", help="a file, a plan's .json, the text itself, or - for standard input")
     add("other", nargs="?", help="a second blob to compare it with")
     add("--format", choices=FORMS, help="of the first blob; needed only where it is ambiguous")
@@ -42,7 +42,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _read(op: str, source: str, form: str | None, offset: int | None = None) -> Struct:
-    struct = STRUCTS[op]
+    struct = SPECS[op].struct
     if source == "-":
         return struct.parse(sys.stdin.buffer.read(files.MAX_FILE_BYTES + 1), form, offset=offset)
     # No form of blob has a slash or an extension, so a mistyped file name is reported as one.

@@ -3,8 +3,9 @@
 import warnings
 from typing import Any
 
-from cannops import __version__, _ext
+from cannops import _ext
 from cannops._base.checks import checked_int
+from cannops._base.version import __version__
 from cannops._ext.core import threads
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 import reprlib
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from cannops._base import files
@@ -68,6 +69,11 @@ class Operand(_OperandFields):
             raise TilingError(f"{name} of shape {shape} is more than can be addressed", name)
         return super().__new__(cls, name, shape, dtype)
 
+    @classmethod
+    def _make(cls, fields: Iterable[Any]) -> "Operand":  # type: ignore[override]
+        """`_replace` comes through here, so no Operand escapes the checks."""
+        return cls(*fields)
+
     @property
     def size(self) -> int:
         """The number of elements.
@@ -84,6 +90,8 @@ def operand_as_json(operand: Operand) -> dict[str, Any]:
 
 def checked_operand(operand: Any, role: str) -> Operand:
     """Returns an Operand from a (name, shape, dtype) triple, or from the JSON object that stands for one."""
+    if isinstance(operand, Operand):
+        return operand
     from_file = not isinstance(operand, tuple) or len(operand) != len(Operand._fields)
     if from_file:
         members = files.checked_object(operand, role, Operand._fields)

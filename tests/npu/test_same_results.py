@@ -19,6 +19,13 @@ def outcome(*arguments, **options):
     return result.dtype, result.shape, result.tobytes()
 
 
+def needs_the_cpu(weights_dtype, mode, dtype):
+    """The rule of docs/launching.md, for weights as small as these."""
+    if "float" not in str(weights_dtype) or "binary_output" in mode:
+        return False
+    return "float64" in (weights_dtype, dtype) or ("precise" in mode and dtype in ("float16", "bfloat16"))
+
+
 @pytest.mark.parametrize("weights_dtype", [None, "bool", "int8", "float16", "bfloat16", "float32", "float64"])
 def test_sparse_bincount(standin, rng, weights_dtype):
     standin.boot(A5)
@@ -30,7 +37,14 @@ def test_sparse_bincount(standin, rng, weights_dtype):
         arguments = indices, values, dense_shape, 5, weights
         for mode, dtype, invalid in itertools.product(MODES, RESULTS, ["drop", "raise"]):
             options = {**mode, "dtype": dtype, "invalid": invalid}
+            launches = standin.last_launch.number
             cpu, auto, npu = (outcome(*arguments, **options, device=name) for name in ("cpu", "auto", "npu"))
             assert auto == cpu, options
-            assert npu == cpu or (npu[0] is TypeError and npu[1].startswith("the device")), options
-    assert standin.last_launch.number > 0
+            if needs_the_cpu(weights_dtype, mode, dtype) and not isinstance(cpu[0], type):
+                assert npu[0] is TypeError and npu[1].startswith("the device"), options
+            else:
+                assert npu == cpu, options
+            if not isinstance(npu[0], type):
+                assert standin.last_launch.number == launches + 2, (
+                    options
+                )  # neither name fell back to the CPU

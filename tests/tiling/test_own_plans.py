@@ -108,6 +108,8 @@ def test_an_operand_is_checked_and_put_in_plain_form():
     for arguments in ("a b", 3, "int8"), ("x", -1, "int8"), ("x", 3, "U3"), ("x", 2**62, "int64"):
         with pytest.raises(TilingError):
             Operand(*arguments)
+    with pytest.raises(TilingError):
+        Operand("x", 3, "int8")._replace(shape=(-1,))
 
 
 def test_the_cpu_runs_it_with_a_function_of_whole_inputs():
