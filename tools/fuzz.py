@@ -33,7 +33,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr(io.StringIO()):
     import cannops
     from cannops import cli
-    from cannops.npu import NpuUnavailable, _manifest, _operators
+    from cannops.npu import NpuUnavailable, _checks, _manifest
     from cannops.testing.cases import Case
     from cannops.testing.subjects import COMPUTES, PlanSubject
     from cannops.tiling import LaunchPlan, TilingError
@@ -159,7 +159,7 @@ def fuzz_manifest(data: bytes) -> None:
         manifest = _manifest.read_manifest(path)
         for plan in LAUNCHED:
             with may_raise(NpuUnavailable):
-                _operators.check_build(manifest, plan)
+                _checks.check_build(manifest, plan)
         assert b"\0" not in manifest.name.encode()  # as the runtime receives it
         manifest.read_binary()
 

@@ -94,7 +94,7 @@ class Gcd(PlannedKernel):
         Option("--y-dtype", "dtype", "needed when x1 and x2 differ", "dtype"),
     )
     families = FAMILIES
-    has_overflow_slot = False  # it ignores its tiling pointer, and reads the tiling at byte 40
+    tiling_offset = 40
     ships_with_cann = False  # CANN has math/gcd, with the same name and another tiling
 
     def check_bounds(self, plan: LaunchPlan) -> None:

@@ -67,7 +67,9 @@ class KernelSpec:
 
     needs_own_build = False  # it launches only from a manifest that bears its name
     needs_core_per_block = False  # block_dim cannot exceed the chip's vector cores
-    has_overflow_slot = True  # an overflow address follows the tiling pointer among its arguments
+    tiling_offset: int | None = (
+        None  # set if it reads its tiling at this byte of its arguments, not by pointer
+    )
     ships_with_cann = True  # CANN's built-in operator of this name takes this tiling
     why_never_installed: str | None = None  # set if no build can be found by the operator's name
     missing_key_advice = ""  # ends the message about a build that lacks a tiling key

@@ -10,7 +10,7 @@ from pathlib import Path
 from cannops._base import files
 from cannops._base.dtypes import Array
 from cannops.cli import options
-from cannops.npu import Device
+from cannops.npu import Device, Kernel, inspect
 from cannops.ops.devices import npu_index
 from cannops.testing.cases import OUTPUT, TILING, Case, spellings
 from cannops.testing.datafiles import array_contents
@@ -38,8 +38,13 @@ def register(commands: options.Commands) -> None:
     )
     add("--force", action="store_true", help="let the output overwrite an input or a case's own file")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes on the CPU")
-    add("--kernel", type=Path, metavar="FILE", help="the manifest or bare binary to launch on the NPU")
-    add("--kernel-name", metavar="NAME", help="the function in a bare binary")
+    add(
+        "--kernel",
+        type=Path,
+        metavar="FILE",
+        help="the manifest, binary or host library to launch on the NPU",
+    )
+    add("--kernel-name", metavar="NAME", help="which kernel, if the binary has several")
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -100,11 +105,17 @@ def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> tuple
     index = npu_index(args.device)
     if index is None:
         raise ValueError(f"--kernel needs --device npu or npu:<index>; got {args.device!r}")
-    if (args.kernel.suffix == ".json") == bool(args.kernel_name):
-        raise ValueError("--kernel is either a manifest (.json), or a bare binary with --kernel-name")
-    name = args.kernel_name
-    with Device(index) as device, device.load(args.kernel, name=name, magic=name and VECTOR_MAGIC) as kernel:
+    with Device(index) as device, _load(device, args.kernel, args.kernel_name) as kernel:
         return case.subject.launch(device, kernel, inputs)
+
+
+def _load(device: Device, path: Path, name: str | None) -> Kernel:
+    """Loads a kernel. One that is named is taken for a vector kernel unless its file says otherwise."""
+    is_vector = name is not None
+    if is_vector:
+        with contextlib.suppress(ValueError):  # if the file is damaged, `load` says so
+            is_vector = all(kernel.core in ("vector", None) for kernel in inspect(path))
+    return device.load(path, name=name, magic=VECTOR_MAGIC if is_vector else None)
 
 
 def _with_blob_of_folder(case: Case, folder: Path) -> Case:

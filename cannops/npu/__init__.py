@@ -6,9 +6,19 @@ Launches are tested against a stand-in for the runtime, and have not run on an N
 from cannops._base import public as _public
 from cannops._base.errors import NpuError, NpuUnavailable
 from cannops.npu._buffer import Buffer
+from cannops.npu._builds import KernelInfo, inspect
 from cannops.npu._device import Device, is_available
 from cannops.npu._kernel import Kernel
 
-__all__ = ["Buffer", "Device", "Kernel", "NpuError", "NpuUnavailable", "is_available"]
+__all__ = [
+    "Buffer",
+    "Device",
+    "Kernel",
+    "KernelInfo",
+    "NpuError",
+    "NpuUnavailable",
+    "inspect",
+    "is_available",
+]
 
 _public.publish(__name__)

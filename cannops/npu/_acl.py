@@ -6,7 +6,7 @@ import operator
 import os
 import threading
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
@@ -62,6 +62,11 @@ class PlaceHolder(ctypes.Structure):
     _fields_ = (("address_offset", c_uint32), ("data_offset", c_uint32))
 
 
+def placeholders(offsets: Sequence[tuple[int, int]]) -> ctypes.Array[PlaceHolder] | None:
+    """Returns an array of placeholders from their two offsets, or NULL if there are none."""
+    return (PlaceHolder * len(offsets))(*(PlaceHolder(*pair) for pair in offsets)) if offsets else None
+
+
 class Option(ctypes.Structure):
     """aclrtLaunchKernelAttr and aclrtBinaryLoadOption: a tag, then a 16-byte union."""
 
@@ -75,9 +80,9 @@ class Options(ctypes.Structure):
 
 
 def options(values: dict[int, int]) -> Options | None:
-    """The options whose value is not 0, or NULL, since the runtime refuses an empty list."""
+    """Returns the options with these tags and values, or NULL, since the runtime refuses an empty list."""
     # A u8 member of the union is the low byte of its first word: every host of an NPU is little-endian.
-    items = [Option(tag, (value, 0, 0, 0)) for tag, value in values.items() if value]
+    items = [Option(tag, (value, 0, 0, 0)) for tag, value in values.items()]
     return Options((Option * len(items))(*items), len(items)) if items else None
 
 
@@ -229,6 +234,7 @@ def finalize_quietly(library: Library, initialisation: Claim) -> None:
 
 
 def library_candidates() -> Iterator[str]:
+    """Yields the names and paths under which to look for the runtime, in order."""
     if named := os.environ.get("CANNOPS_ACL_LIBRARY"):
         yield named
         return
@@ -238,6 +244,7 @@ def library_candidates() -> Iterator[str]:
 
 
 def start_runtime(candidates: tuple[str, ...]) -> Runtime:
+    """Starts the first candidate that works, or raises NpuUnavailable with what was wrong with each."""
     tried, code = [], None
     for candidate in candidates:
         try:
@@ -263,7 +270,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def runtime() -> Runtime:
-    """The process's runtime, started on first use."""
+    """Returns the process's runtime, started on first use."""
     candidates = tuple(library_candidates())
     with _starting:
         if candidates not in _outcomes:

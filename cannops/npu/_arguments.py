@@ -1,22 +1,24 @@
 """Argument buffers: the bytes from which a kernel reads its parameters. All of this is pure."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-SLOT = 8
+SLOT = 8  # the bytes of a pointer
+MIN_ALIGNMENT = 4
 TILING_PADDING = 32
 
 
 class Parameter(NamedTuple):
     data: bytes
     alignment: int
+    target: bytes = b""  # if not empty, this is a pointer to these bytes, which travel in the buffer too
 
 
 class Arguments(NamedTuple):
     data: bytes
     # Where the runtime is to write a device address, and the byte of `data` that it is to point to.
-    placeholder: tuple[int, int] | None = None
+    placeholders: list[tuple[int, int]]
 
 
 def pointer(address: int) -> Parameter:
@@ -34,28 +36,33 @@ def padded(data: bytes, multiple: int) -> bytes:
     return data.ljust(round_up(len(data), multiple), b"\0")
 
 
-def lay_out(parameters: Iterable[Parameter]) -> bytes:
-    """Each parameter at its own alignment, and never at less than 4."""
-    data = b""
+def tiling_pointer(tiling: bytes) -> Parameter:
+    return NULL._replace(target=padded(tiling, TILING_PADDING))
+
+
+def list_pointer(tensors: Sequence[tuple[int, tuple[int, ...]]]) -> Parameter:
+    """Returns a pointer to a list of (address, shape): where its addresses start, its shapes, its addresses."""
+    # Each shape starts with its rank and the number of tensors that have it.
+    shapes = b"".join(struct.pack(f"<II{len(shape)}q", len(shape), 1, *shape) for _, shape in tensors)
+    addresses = b"".join(pointer(address).data for address, _ in tensors)
+    return NULL._replace(target=struct.pack("<Q", SLOT + len(shapes)) + shapes + addresses)
+
+
+def size_of(parameters: Sequence[Parameter]) -> int:
+    """Returns the bytes that the parameters themselves take, in whole slots."""
+    return round_up(len(pack([each._replace(target=b"") for each in parameters]).data), SLOT)
+
+
+def pack(parameters: Sequence[Parameter]) -> Arguments:
+    """Lays out each parameter at its own alignment, and then the bytes that they point to."""
+    data, targets = b"", []
     for parameter in parameters:
-        data = padded(data, max(parameter.alignment, 4)) + parameter.data
-    return data
-
-
-def with_tiling(before: Sequence[Parameter], after: Sequence[Parameter], tiling: bytes) -> Arguments:
-    """`before`, a pointer to the tiling, `after`, and then the tiling itself."""
-    slots = lay_out([*before, NULL, *after])
-    address_offset = len(lay_out([*before, NULL])) - SLOT
-    return Arguments(slots + padded(tiling, TILING_PADDING), (address_offset, len(slots)))
-
-
-def pack_direct(parameters: Sequence[Parameter]) -> Arguments:
-    """For a kernel built on its own: its parameters, then an overflow address that only debug builds use."""
-    return Arguments(lay_out([*parameters, NULL]))
-
-
-def pack_operator(
-    parameters: Sequence[Parameter], workspace: int, tiling: bytes, *, overflow_slot: bool = True
-) -> Arguments:
-    """For an operator build: tensors, workspace, tiling pointer, overflow address if it takes one, tiling."""
-    return with_tiling([*parameters, pointer(workspace)], [NULL] if overflow_slot else [], tiling)
+        data = padded(data, max(parameter.alignment, MIN_ALIGNMENT))
+        if parameter.target:
+            targets.append((len(data), parameter.target))
+        data += parameter.data
+    placeholders = []
+    for offset, target in reversed(targets):  # so the tiling, whose pointer is last, follows the parameters
+        placeholders.append((offset, len(data)))
+        data += target
+    return Arguments(data, placeholders)

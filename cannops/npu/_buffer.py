@@ -67,7 +67,7 @@ class Buffer:
         with context.bound():
             address = self._address()
             context.wait()
-            self._copy(array.ctypes.data, address, _acl.DEVICE_TO_HOST)
+            context.copy_to_host(array, address)
         return array
 
     def close(self) -> None:
@@ -82,10 +82,6 @@ class Buffer:
         if self._memory.dropped:
             raise ValueError(f"{self!r} has been closed")
         return self._memory.handle
-
-    def _copy(self, destination: int, source: int, direction: int) -> None:
-        if size := self._nbytes:
-            self._device._context.acl.call("aclrtMemcpy", destination, size, source, size, direction)
 
     def __enter__(self) -> "Buffer":
         return self

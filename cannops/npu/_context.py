@@ -14,8 +14,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import numpy as np
+
+from cannops._base.dtypes import Array
 from cannops._base.errors import NpuError
 from cannops.npu import _acl
+
+FILL_CHUNK_BYTES = 1 << 24
 
 
 class Resource(weakref.ref[object]):
@@ -42,6 +47,7 @@ class Context:
         self.index = index
         self.closed = False
         self.fault: NpuError | None = None
+        self.foreign_launches = 0  # how many have gone to PyTorch's streams
         self._timeout_ms = timeout_ms
         self._lock = threading.RLock()
         self._device = _acl.Claim(acl, "aclrtResetDevice", index)
@@ -117,6 +123,32 @@ class Context:
             self._stream.acquire("aclrtCreateStream", ...)
         self._busy_streams.add(self._stream.handle)
         return self._stream.handle
+
+    def foreign_stream(self, stream: int) -> int:
+        """Returns a stream of PyTorch's, for a call that puts work on it. `wait` then waits for it too."""
+        self.foreign_launches += 1
+        self._busy_streams.add(stream)
+        return stream
+
+    def wait_for_other_streams(self, stream: int) -> None:
+        """Waits for our launches on every stream but this one, since no two streams keep any order."""
+        for other in self._busy_streams - {stream}:
+            self._synchronize(other)
+
+    def copy_to_device(self, address: int, array: Array) -> None:
+        """Copies a contiguous array. Like every copy, it does not wait for kernels."""
+        if size := array.nbytes:
+            self.acl.call("aclrtMemcpy", address, size, array.ctypes.data, size, _acl.HOST_TO_DEVICE)
+
+    def copy_to_host(self, array: Array, address: int) -> None:
+        if size := array.nbytes:
+            self.acl.call("aclrtMemcpy", array.ctypes.data, size, address, size, _acl.DEVICE_TO_HOST)
+
+    def fill(self, address: int, size: int, element: bytes) -> None:
+        """Writes `element` again and again over `size` bytes of device memory."""
+        chunk = np.frombuffer(element * (min(size, FILL_CHUNK_BYTES) // len(element) + 1), np.uint8)
+        for start in range(0, size, FILL_CHUNK_BYTES):
+            self.copy_to_device(address + start, chunk[: min(size - start, FILL_CHUNK_BYTES)])
 
     def wait(self) -> None:
         """Waits for every launch, and releases what has been dropped. This is where a kernel's fault shows."""

@@ -17,11 +17,12 @@ from cannops._base.arrays import as_array
 from cannops._base.checks import checked_flag, checked_int, checked_shape
 from cannops._base.dtypes import INT32_MAX, SCALARS, as_dtype
 from cannops._base.errors import NpuError, NpuUnavailable, TilingError
-from cannops.npu import _acl, _operators, _search
+from cannops.npu import _acl, _builds, _checks, _search
+from cannops.npu._binary import A2_A3_FAMILIES, A5_FAMILIES
 from cannops.npu._buffer import Buffer
 from cannops.npu._context import Context
-from cannops.npu._kernel import Build, Kernel
-from cannops.npu._manifest import MAGICS, MAX_BINARY_BYTES, Manifest, read_file, read_manifest
+from cannops.npu._kernel import Kernel
+from cannops.npu._manifest import MAGICS, read_manifest
 from cannops.tiling.plan import LaunchPlan
 from cannops.tiling.soc import Soc
 
@@ -87,7 +88,7 @@ class Device:
         return self._soc
 
     def empty(self, shape: Any, dtype: Any) -> Buffer:
-        """A Buffer with undefined contents.
+        """Returns a Buffer with undefined contents.
 
         >>> device.empty((2, 3), "float16").shape
         (2, 3)
@@ -95,7 +96,7 @@ class Device:
         return Buffer(self, checked_shape(shape, "shape"), as_dtype(dtype, "dtype", SCALARS))
 
     def to_device(self, array: Any) -> Buffer:
-        """A Buffer with a copy of `array`, in C order. For a Tile, pass its `data`.
+        """Returns a Buffer with a copy of `array`, in C order. For a Tile, pass its `data`.
 
         >>> device.to_device(np.arange(6).reshape(2, 3).T).to_host().tolist()
         [[0, 3], [1, 4], [2, 5]]
@@ -105,8 +106,7 @@ class Device:
             buffer = undo.enter_context(
                 self.empty(host.shape, as_dtype(host.dtype, "array's dtype", SCALARS))
             )
-            host = np.asarray(host, buffer.dtype, order="C")
-            buffer._copy(buffer._address(), host.ctypes.data, _acl.HOST_TO_DEVICE)
+            self._context.copy_to_device(buffer._address(), np.asarray(host, buffer.dtype, order="C"))
             undo.pop_all()
         return buffer
 
@@ -118,30 +118,25 @@ class Device:
         magic: str | int | None = None,
         mixed: bool = False,
     ) -> Kernel:
-        """Loads an operator build from its manifest (.json), or a bare binary.
+        """Loads an operator's manifest (.json), or one kernel of a device binary (.o) or a host library (.so).
 
-        A bare binary needs its function's `name` and its `magic`, as a number or as manifests spell it.
-        `mixed` says that it runs on cube and vector cores together, and so takes a sync address on A2 and A3.
+        `name` chooses among a binary's kernels, which `inspect` lists. The cores that the kernel runs on are
+        read from the file. Where it does not say, `magic` does, as a number or as manifests spell it, and
+        `mixed` says that the kernel's first argument is the hidden sync address of A2 and A3.
 
-        >>> device.load("tadd.o", name="tadd", magic="RT_DEV_BINARY_MAGIC_ELF_AIVEC")
+        >>> device.load("tadd.o")
         <Kernel tadd on NPU 0>
         """
-        path = Path(path)
-        if path.suffix == ".json":
+        path, mixed = Path(path), checked_flag(mixed, "mixed")
+        if _builds.is_manifest(path):
             if name is not None or magic is not None or mixed:
                 raise TypeError("name, magic and mixed are for bare binaries; a manifest gives them itself")
-            manifest = read_manifest(path)
-            _operators.check_folder(manifest, self.soc)
-            return self._load_operator(manifest)
-        if not isinstance(name, str) or not isinstance(magic, str | int):
-            raise TypeError(f"{path} is not a manifest (.json), so load needs name= and magic=")
-        if not name or not name.isprintable():
+            return Kernel(self, _builds.operator_build(read_manifest(path), self.soc))
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a string; got {name!r}")
+        if name is not None and not (name and name.isprintable()):
             raise ValueError(f"name must be the kernel's symbol; got {name!r}")
-        number = MAGICS.get(magic) if isinstance(magic, str) else magic
-        if number is None or number not in MAGICS.values():
-            raise ValueError(f"magic must be one of {', '.join(MAGICS)}, or its number; got {magic!r}")
-        code = read_file(path, MAX_BINARY_BYTES)
-        return Kernel(self, Build(code, name, number, checked_flag(mixed, "mixed")))
+        return Kernel(self, _builds.direct_build(path, self.soc, name, magic_number(magic), mixed))
 
     def synchronize(self) -> None:
         """Waits for every launch. A kernel's fault is raised here, and the Device is then of no more use.
@@ -157,7 +152,7 @@ class Device:
         Other threads wait for the device meanwhile, so `work` must launch from this one.
 
         >>> a = device.to_device(np.ones((64, 64), np.float32))
-        >>> kernel = device.load("tadd.o", name="tadd", magic="RT_DEV_BINARY_MAGIC_ELF_AIVEC")
+        >>> kernel = device.load("tadd.o")
         >>> device.time_ms(lambda: kernel.launch(a, a, a, block_dim=1)) > 0
         True
         """
@@ -170,7 +165,10 @@ class Device:
                 cleanup.callback(context.drop, event)
                 events.append(event.handle)
             acl.call("aclrtRecordEvent", events[0], context.stream())
+            launches_elsewhere = context.foreign_launches
             work()
+            if context.foreign_launches != launches_elsewhere:
+                raise ValueError("work launched on PyTorch's stream; time that with torch.npu.Event")
             with context.bound():  # `work` may have closed the device, or moved the thread to another
                 acl.call("aclrtRecordEvent", events[1], context.stream())
                 context.wait()
@@ -185,20 +183,16 @@ class Device:
         """
         self._context.close()
 
-    def _load_operator(self, manifest: Manifest) -> Kernel:
-        code = manifest.read_binary()
-        return Kernel(self, Build(code, manifest.name, manifest.magic, manifest.synchronises_cores, manifest))
-
     def _kernel_for(self, plan: LaunchPlan) -> Kernel:
-        """The installed kernel that runs `plan`. Each binary is loaded once."""
-        _operators.check_plan(plan, self.soc)
+        """Returns the installed kernel that runs `plan`. Each binary is loaded once."""
+        _checks.check_plan(plan, self.soc)
         dtypes = tuple(operand.dtype for operand in plan.inputs + plan.outputs)
         wanted = (plan.op, plan.tiling_key, dtypes, *map(os.environ.get, _search.SETTINGS))
         with self._context.bound():
             if wanted not in self._found:
-                manifest = _search.find_manifest(plan, self.soc)
-                loaded = (each for each in self._found.values() if each._build.manifest == manifest)
-                self._found[wanted] = next(loaded, None) or self._load_operator(manifest)
+                build = _search.find_build(plan, self.soc)
+                loaded = (each for each in self._found.values() if each._build.manifest == build.manifest)
+                self._found[wanted] = next(loaded, None) or Kernel(self, build)
             return self._found[wanted]
 
     def __enter__(self) -> "Device":
@@ -214,7 +208,18 @@ class Device:
         return f"<Device NPU {self.index}, {self.soc.name}>"
 
 
+def magic_number(magic: str | int | None) -> int | None:
+    """Returns the number of a magic that is given by name or by number."""
+    if not isinstance(magic, str | int | None):
+        raise TypeError(f"magic must be a name or a number; got {magic!r}")
+    number = MAGICS.get(magic, 0) if isinstance(magic, str) else magic
+    if number is not None and number not in MAGICS.values():
+        raise ValueError(f"magic must be one of {', '.join(MAGICS)}, or its number; got {magic!r}")
+    return number
+
+
 def milliseconds(timeout: float) -> int:
+    """Returns a timeout in seconds as the runtime takes it."""
     if not isinstance(timeout, numbers.Real):
         raise TypeError(f"timeout must be a number of seconds; got {timeout!r}")
     if not 0 < timeout <= INT32_MAX // 1000:
@@ -223,7 +228,7 @@ def milliseconds(timeout: float) -> int:
 
 
 def identify(context: Context) -> Soc:
-    """The chip. Its UB size comes from the table, since the runtime's figure is not the one tiling uses."""
+    """Returns the chip. Its UB size comes from the table, since the runtime's figure is not the one tiling uses."""
     acl = context.acl
     with context.bound():
         name = acl.text("aclrtGetSocName")
@@ -231,7 +236,7 @@ def identify(context: Context) -> Soc:
             chip = Soc.named(name)
         except TilingError:
             raise NpuUnavailable(f"the runtime names a chip that cannops does not know: {name!r}") from None
-        if chip.family in _operators.A2_A3_FAMILIES + _operators.A5_FAMILIES:
+        if chip.family in A2_A3_FAMILIES + A5_FAMILIES:
             for query in (
                 ("aclrtGetResInCurrentThread", _acl.VECTOR_CORE_LIMIT),
                 ("aclrtGetDeviceInfo", context.index, _acl.VECTOR_CORE_COUNT),
@@ -247,7 +252,7 @@ _opening = threading.Lock()
 
 
 def shared_device(index: int) -> Device:
-    """The Device behind device="npu". It stays open, with its kernels, and is replaced after a fault."""
+    """Returns the Device behind device="npu". It stays open, with its kernels, and is replaced after a fault."""
     key = (_acl.runtime(), index)  # in a forked child this raises, before the lock is touched
     with _opening:
         if key in _shared and _shared[key]._context.fault:

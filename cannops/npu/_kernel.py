@@ -1,40 +1,42 @@
 """A binary loaded on a device, and its launches."""
 
 import ctypes
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from cannops._base.arrays import as_array
-from cannops._base.dtypes import SCALARS, Array
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import INT64_MAX, SCALARS, Array, DType
 from cannops._base.errors import NpuError, NpuUnavailable
 from cannops._specs import spec_of, spec_of_build
 from cannops._specs.spec import KernelSpec
-from cannops.npu import _acl, _arguments, _operators
-from cannops.npu._arguments import Arguments, Parameter
+from cannops.npu import _acl, _arguments, _calls, _checks
+from cannops.npu._arguments import Parameter
+from cannops.npu._binary import A5_FAMILIES
 from cannops.npu._buffer import Buffer
-from cannops.npu._manifest import Manifest
-from cannops.tiling.arguments import MAX_BLOCK_DIM, checked_int
+from cannops.npu._builds import Build
+from cannops.npu._calls import Argument, Call, DeviceArray
+from cannops.npu._tensors import DeviceTensor, is_device_tensor
+from cannops.tiling.arguments import MAX_BLOCK_DIM
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.structs import Struct
 
 if TYPE_CHECKING:
     from cannops.npu._device import Device
 
+MAX_DYNAMIC_UB = 229376  # for a SIMT kernel of the 950
+OVERFLOW_STATUS_BYTES = 32
+BYTE = np.dtype("uint8")
 
-@dataclass(frozen=True)
-class Build:
-    """A kernel's code and how to call it. Only operator builds have a manifest; the others are "direct"."""
 
-    code: bytes
-    name: str
-    magic: int
-    synchronises_cores: bool
-    manifest: Manifest | None = None
+class Absent(NamedTuple):
+    """Stands for an input of a plan that is given as None."""
+
+    shape: tuple[int, ...]
+    dtype: DType
 
 
 class Kernel:
@@ -49,6 +51,7 @@ class Kernel:
         self._device, self._build = device, build
         self._spec = KernelSpec(build.name) if build.manifest is None else spec_of_build(build.manifest)
         self._functions: dict[int, int] = {}
+        self._overflow_status: Buffer | None = None
         context = device._context
         with context.bound():
             options = _acl.options({_acl.LOAD_MAGIC: build.magic})
@@ -60,7 +63,8 @@ class Kernel:
     def run(self, plan: LaunchPlan, *inputs: Any) -> Any:
         """Launches `plan`, waits, and returns its output, or a tuple of its outputs.
 
-        `inputs` match `plan.inputs`. If any is a Buffer, the outputs stay on the device as Buffers.
+        `inputs` match `plan.inputs`, with None for an absent optional one. The outputs are torch_npu tensors
+        if any input is one, or else Buffers if any input is one, or else arrays.
         Unlike `cannops.run`, this does not refuse values that the kernel gets wrong.
 
         >>> plan = cannops.tiling.plan_elewise(3, ["float32"] * 2, ["float32"], soc=device.soc)
@@ -69,32 +73,39 @@ class Kernel:
         """
         device, spec = self._device, spec_of(plan)
         self._check_plan(plan)
-        tensors = spec.bind_inputs(plan, inputs, _as_tensor, _to_host)
+        bound: list[Any] = spec.bind_inputs(plan, inputs, self._as_input, _to_host)
+        tensor = _first_tensor(bound)
         # One turn for it all, so that a fault is raised by the call that caused it.
         with device._context.bound(), ExitStack() as temporaries, ExitStack() as results:
-            buffers = [
-                each if isinstance(each, Buffer) else temporaries.enter_context(device.to_device(each))
-                for each in tensors
-            ]
-            outputs = [results.enter_context(device.empty(each.shape, each.dtype)) for each in plan.outputs]
-            by_value = self._build.manifest is None
+            arguments: list[Any] = []
+            for each in bound:
+                if isinstance(each, np.ndarray):
+                    each = temporaries.enter_context(device.to_device(each))
+                arguments.append(None if isinstance(each, Absent) else each)
+            outputs = [self._allocate(*operand, beside=tensor, cleanup=results) for operand in plan.outputs]
+            arguments += outputs
+            workspace_size = spec.workspace_size(plan)
+            by_value = self._build.manifest is None and not _calls.takes_tiling_by_pointer(
+                self._build, device.soc, len(arguments), _by_value(plan.tiling), workspace_size > 0
+            )
             self.launch(
-                *buffers,
-                *outputs,
+                *arguments,
                 *([plan.tiling] if by_value else []),
                 tiling=None if by_value else plan.tiling,
                 block_dim=plan.block_dim,
                 tiling_key=plan.tiling_key,
-                workspace_size=spec.workspace_size(plan),
+                workspace_size=workspace_size,
                 schedule_mode=plan.schedule_mode,
                 local_memory_size=plan.local_memory_size,
             )
             device.synchronize()
-            if any(isinstance(each, Buffer) for each in tensors):
+            returned: list[Any]
+            if any(isinstance(each, DeviceArray) for each in bound):
+                returned = [each.tensor if isinstance(each, DeviceTensor) else each for each in outputs]
                 results.pop_all()
-                return outputs[0] if len(outputs) == 1 else tuple(outputs)
-            arrays = [output.to_host() for output in outputs]
-            return arrays[0] if len(arrays) == 1 else tuple(arrays)
+            else:
+                returned = [each.to_host() for each in outputs]
+            return returned[0] if len(returned) == 1 else tuple(returned)
 
     def launch(
         self,
@@ -102,49 +113,59 @@ class Kernel:
         block_dim: int,
         tiling: Any = None,
         tiling_key: int = 0,
-        workspace_size: int = 0,
+        workspace_size: int | Sequence[int] = 0,
         schedule_mode: int = 0,
         local_memory_size: int = 0,
     ) -> None:
         """Queues the kernel on `block_dim` cores and returns without waiting.
 
-        `args` are Buffers, and NumPy scalars and structs passed by value, in the kernel's own order.
-        `tiling`, a struct or bytes, is passed by pointer after a workspace, as operator builds expect.
+        `args` are in the kernel's own order: Buffers, torch_npu tensors, lists of those, None for an absent
+        one, and NumPy scalars and structs, which are passed by value. With a torch_npu tensor among them, the
+        launch goes on PyTorch's current stream. `tiling`, a struct or bytes, is passed by pointer after the
+        workspace, as operator builds expect. A build with several workspaces takes a size for each.
         Nothing can check that the kernel stays inside the buffers.
 
         >>> a = device.to_device(np.ones((64, 64), np.float32))
         >>> out = device.empty(a.shape, a.dtype)
-        >>> kernel = device.load("tadd.o", name="tadd", magic="RT_DEV_BINARY_MAGIC_ELF_AIVEC")
-        >>> kernel.launch(out, a, a, block_dim=1)
+        >>> device.load("tadd.o").launch(out, a, a, block_dim=1)
         >>> float(out.to_host()[0, 0])
         2.0
         """
-        device, context = self._device, self._device._context
+        build, chip, context = self._build, self._device.soc, self._device._context
         block_dim = checked_int(block_dim, "block_dim", 1, MAX_BLOCK_DIM)
-        tiling_key = checked_int(tiling_key, "tiling_key", 0, 2**64 - 1)
-        workspace_size = checked_int(workspace_size, "workspace_size")
+        key = checked_int(tiling_key, "tiling_key", 0, 2**64 - 1)
+        given_sizes = workspace_size if isinstance(workspace_size, list | tuple) else [workspace_size]
+        sizes = [checked_int(size, "workspace_size", 0, INT64_MAX) for size in given_sizes]
         attributes = self._attributes(block_dim, schedule_mode, local_memory_size)
-        blob = None if tiling is None else tiling_bytes(tiling)
+        blob = None if tiling is None else _tiling_bytes(tiling)
 
         with context.bound(), ExitStack() as temporaries:
-            parameters = [self._parameter(argument, position) for position, argument in enumerate(args)]
-            pack = self._packer(args, blob, tiling_key, workspace_size)
-            function = self._function(tiling_key)
-            if self._build.synchronises_cores and device.soc.family in _operators.A2_A3_FAMILIES:
-                parameters.insert(0, _arguments.pointer(context.acl.fetch("aclrtGetHardwareSyncAddr", ...)))
-            workspace = 0
-            if workspace_size:  # closing it leaves it allocated until the kernel has ended
-                workspace = temporaries.enter_context(self._workspace(workspace_size))._address()
-            arguments = pack(parameters, workspace)
+            arguments = [self._as_argument(each, f"argument {index}") for index, each in enumerate(args)]
+            if build.manifest is None:
+                call = _calls.direct_call(build, chip, arguments, key, blob, sizes)
+            else:
+                call = _calls.operator_call(
+                    build, build.manifest, self._spec, chip, arguments, key, blob, sizes
+                )
+            function = self._function(key)
+            tensor = _first_tensor(_calls.arrays_in(call.arguments))
+            # Closing a workspace leaves it allocated until the kernel has ended.
+            slots = [
+                *call.arguments,
+                *(self._workspace(n, tensor, temporaries) for n in call.workspace_sizes),
+            ]
+            packed = _arguments.pack(self._parameters(call, slots))
+            # The runtime writes the placeholders' addresses into this buffer, so it cannot be `bytes`.
+            data = ctypes.create_string_buffer(packed.data, len(packed.data))
+            placeholders, count = _acl.placeholders(packed.placeholders), len(packed.placeholders)
 
-            # The runtime writes the placeholder's address into this buffer, so it cannot be `bytes`.
-            data = ctypes.create_string_buffer(arguments.data, len(arguments.data))
-            placeholder = _acl.PlaceHolder(*arguments.placeholder) if arguments.placeholder else None
-            context.acl.call(
-                "aclrtLaunchKernelWithHostArgs",
-                *(function, block_dim, context.stream(), attributes),
-                *(data, len(data), placeholder, 0 if placeholder is None else 1),
-            )
+            torch_stream = None if tensor is None else tensor.current_stream()
+            with context.bound():  # PyTorch may have moved the thread to its own current device
+                stream = self._prepare_stream(torch_stream, call, slots)
+                context.acl.call(
+                    "aclrtLaunchKernelWithHostArgs",
+                    *(function, block_dim, stream, attributes, data, len(data), placeholders, count),
+                )
 
     def close(self) -> None:
         """Unloads the kernel once its launches have ended. Closing again does nothing.
@@ -152,70 +173,91 @@ class Kernel:
         >>> device.load("add/AddCustom.json").close()
         """
         self._device._context.drop(self._binary)
+        if self._overflow_status is not None:
+            self._overflow_status.close()
 
     def _check_plan(self, plan: LaunchPlan) -> None:
-        _operators.check_plan(plan, self._device.soc)
+        _checks.check_plan(plan, self._device.soc)
         if self._build.manifest is not None:
-            _operators.check_build(self._build.manifest, plan)
+            _checks.check_build(self._build.manifest, plan)
         elif spec_of(plan).needs_own_build:
             raise NpuUnavailable(f"{plan.op} is an operator build; load its manifest, not the bare binary")
 
+    def _as_input(self, given: Any, operand: Operand) -> DeviceArray | Array | Absent:
+        if given is None and self._build.manifest is not None:  # which then says whether it may be absent
+            return Absent(operand.shape, operand.dtype)
+        if is_device_tensor(given):
+            tensor = DeviceTensor(given, operand.name, self._device.index)
+            tensor.check_needs_no_gradient()
+            return tensor
+        return given if isinstance(given, Buffer) else as_array(given, operand.name)
+
+    def _as_argument(self, given: Any, name: str) -> Argument:
+        if given is None:
+            return None
+        if isinstance(given, list | tuple):
+            return [self._as_device_array(each, f"{name}[{index}]") for index, each in enumerate(given)]
+        if isinstance(given, Struct) or (isinstance(given, np.generic) and given.dtype in SCALARS):
+            return _by_value(given)
+        return self._as_device_array(given, name)
+
+    def _as_device_array(self, given: Any, name: str) -> DeviceArray:
+        if is_device_tensor(given):
+            return DeviceTensor(given, name, self._device.index)
+        if isinstance(given, Buffer) and given._device is not self._device:
+            raise ValueError(f"{name} belongs to another Device than {self!r}")
+        if not isinstance(given, DeviceArray):
+            raise TypeError(
+                f"{name} must be a Buffer or a tensor on the NPU, or else None, a struct or a NumPy scalar "
+                f"such as np.uint32(5), which has a size; got {type(given).__name__}"
+            )
+        return given
+
     def _attributes(self, block_dim: int, schedule_mode: int, local_memory_size: int) -> _acl.Options | None:
-        chip = self._device.soc
+        """Returns the launch attributes. For one that is not sent, the binary's own value holds."""
+        chip, attributes = self._device.soc, {}
         together = checked_int(schedule_mode, "schedule_mode", 0, 1)
         if together and block_dim > chip.vector_cores:
             raise ValueError(f"{block_dim} blocks can never start together on {chip.vector_cores} cores")
-        limit = _operators.MAX_DYNAMIC_UB if chip.family in _operators.A5_FAMILIES else 0
-        dynamic_ub = checked_int(local_memory_size, "local_memory_size", 0, limit)
-        return _acl.options({_acl.LAUNCH_SCHEDULE_MODE: together, _acl.LAUNCH_DYNAMIC_UB: dynamic_ub})
-
-    def _parameter(self, argument: Any, position: int) -> Parameter:
-        if isinstance(argument, Buffer):
-            if argument._device is not self._device:
-                raise ValueError(f"argument {position} belongs to another Device than {self!r}")
-            return _arguments.pointer(argument._address())
-        if isinstance(argument, Struct):
-            return Parameter(bytes(argument), argument._alignment)
-        if isinstance(argument, np.generic) and argument.dtype in SCALARS:
-            return Parameter(argument.tobytes(), argument.dtype.itemsize)
-        raise TypeError(
-            f"argument {position} must be a Buffer, a struct, or a NumPy scalar such as np.uint32(5), "
-            f"which has a size; got {type(argument).__name__}"
-        )
-
-    def _packer(
-        self, args: Sequence[Any], tiling: bytes | None, key: int, workspace_size: int
-    ) -> Callable[[Sequence[Parameter], int], Arguments]:
-        """Checks the call against the build, and returns what lays out its parameters and workspace."""
-        manifest = self._build.manifest
-        if manifest is None and key:
-            raise ValueError(f"{self!r} was loaded by name, so it has no tiling key {key}")
-        if manifest is not None:
-            if tiling is None or not all(isinstance(argument, Buffer) for argument in args):
-                raise TypeError(f"{self!r} is an operator build: it takes only Buffers, and needs tiling=")
-            _operators.check_call(manifest, [argument.dtype for argument in args], key, len(tiling))
-        if tiling is None:
-            if workspace_size:
-                raise ValueError("without tiling= there is no workspace slot; pass a Buffer as an argument")
-            return lambda parameters, _: _arguments.pack_direct(parameters)
-        return functools.partial(
-            _arguments.pack_operator, tiling=tiling, overflow_slot=self._spec.has_overflow_slot
-        )
+        if together or self._build.manifest is not None:  # an operator's tiling always decides
+            attributes[_acl.LAUNCH_SCHEDULE_MODE] = together
+        limit = MAX_DYNAMIC_UB if chip.family in A5_FAMILIES else 0
+        if dynamic_ub := checked_int(local_memory_size, "local_memory_size", 0, limit):
+            attributes[_acl.LAUNCH_DYNAMIC_UB] = dynamic_ub
+        return _acl.options(attributes)
 
     def _function(self, key: int) -> int:
+        """Returns the runtime's handle of the kernel for a tiling key."""
         if self._binary.dropped:
             raise ValueError(f"{self!r} has been closed")
         if key not in self._functions:
-            acl, build, binary = self._device._context.acl, self._build, self._binary.handle
-            if build.manifest is not None and build.manifest.keys is not None:
+            acl, manifest, binary = self._device._context.acl, self._build.manifest, self._binary.handle
+            if manifest is not None and manifest.has_keys:
                 self._functions[key] = acl.fetch("aclrtBinaryGetFunctionByEntry", binary, key, ...)
             else:
-                self._functions[key] = acl.fetch("aclrtBinaryGetFunction", binary, build.name.encode(), ...)
+                name = self._build.name if manifest is None else manifest.variants[key].name
+                self._functions[key] = acl.fetch("aclrtBinaryGetFunction", binary, name.encode(), ...)
         return self._functions[key]
 
-    def _workspace(self, size: int) -> Buffer:
+    def _allocate(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: DType,
+        *,
+        beside: DeviceTensor | None,
+        cleanup: ExitStack,
+    ) -> DeviceArray:
+        """Returns memory from PyTorch for a launch on its stream, or else a Buffer that `cleanup` closes."""
+        if beside is not None:
+            return beside.new_empty(shape, dtype, name)
+        return cleanup.enter_context(self._device.empty(shape, dtype))
+
+    def _workspace(self, size: int, tensor: DeviceTensor | None, cleanup: ExitStack) -> DeviceArray | None:
         try:
-            return self._device.empty(size, "uint8")
+            return (
+                self._allocate("workspace", (size,), BYTE, beside=tensor, cleanup=cleanup) if size else None
+            )
         except NpuError as error:
             if error.code == _acl.OUT_OF_MEMORY and self._spec.workspace_advice:
                 raise NpuUnavailable(
@@ -224,6 +266,40 @@ class Kernel:
                     error.code,
                 ) from error
             raise
+
+    def _parameters(self, call: Call, slots: Sequence[Argument]) -> list[Parameter]:
+        """Returns the call's arguments and workspaces, with the hidden parameters around them."""
+        parameters = [_calls.as_parameter(each) for each in slots]
+        if call.takes_sync_address:
+            address = self._device._context.acl.fetch("aclrtGetHardwareSyncAddr", ...)
+            parameters.insert(0, _arguments.pointer(address))
+        if call.tiling is not None:
+            parameters.append(_arguments.tiling_pointer(call.tiling))
+        if call.takes_overflow_address and self._overflow_status is None:
+            self._overflow_status = self._device.to_device(np.zeros(OVERFLOW_STATUS_BYTES, BYTE))
+        if call.has_overflow_slot:
+            parameters.append(
+                _calls.as_parameter(self._overflow_status if call.takes_overflow_address else None)
+            )
+        return parameters
+
+    def _prepare_stream(self, torch_stream: int | None, call: Call, slots: Sequence[Argument]) -> int:
+        """Returns the launch's stream, once its memory has its initial values and no other stream uses it."""
+        context = self._device._context
+
+        def claim_stream() -> int:
+            return context.stream() if torch_stream is None else context.foreign_stream(torch_stream)
+
+        if call.initial_values:
+            claim_stream()
+            context.wait()  # a copy would overtake the earlier work on this memory
+            for slot, element in call.initial_values.items():
+                for array in _calls.arrays_in([slots[slot]]):
+                    context.fill(array._address(), array._nbytes, element)
+        stream = claim_stream()
+        if any(isinstance(each, Buffer) for each in _calls.arrays_in(slots)):
+            context.wait_for_other_streams(stream)
+        return stream
 
     def __enter__(self) -> "Kernel":
         return self
@@ -235,7 +311,7 @@ class Kernel:
         return f"<Kernel {self._build.name} on NPU {self._device.index}>"
 
 
-def tiling_bytes(tiling: Any) -> bytes:
+def _tiling_bytes(tiling: Any) -> bytes:
     if not isinstance(tiling, Struct | bytes | bytearray | memoryview):
         raise TypeError(f"tiling must be a struct or bytes; got {type(tiling).__name__}")
     if not (blob := bytes(tiling)):
@@ -243,9 +319,17 @@ def tiling_bytes(tiling: Any) -> bytes:
     return blob
 
 
-def _as_tensor(given: Any, operand: Operand) -> Buffer | Array:
-    return given if isinstance(given, Buffer) else as_array(given, operand.name)
+def _by_value(value: Struct | np.generic) -> Parameter:
+    if isinstance(value, Struct):
+        return Parameter(bytes(value), value._alignment)
+    return Parameter(value.tobytes(), value.dtype.itemsize)
 
 
-def _to_host(tensor: Buffer | Array) -> Array:
-    return tensor.to_host() if isinstance(tensor, Buffer) else tensor
+def _first_tensor(arrays: Sequence[object]) -> DeviceTensor | None:
+    return next((each for each in arrays if isinstance(each, DeviceTensor)), None)
+
+
+def _to_host(array: DeviceArray | Array | Absent) -> Array:
+    if isinstance(array, Absent):
+        raise TypeError("an input whose values decide the output's size cannot be None")
+    return array.to_host() if isinstance(array, DeviceArray) else array

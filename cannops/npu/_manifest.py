@@ -1,31 +1,61 @@
-"""The JSON file that the vendor's build writes beside each kernel binary."""
+"""The JSON file that the vendor's build writes beside each operator's binary."""
 
 import hashlib
 import json
-import re
 import reprlib
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from cannops._base.dtypes import C_TYPE_NAMES
-from cannops._base.errors import NpuUnavailable
+import numpy as np
+
+from cannops._base.dtypes import C_TYPE_NAMES, SCALARS, as_dtype
+from cannops.npu._binary import (
+    CORE_OF_MAGIC,
+    CUBE_MAGIC,
+    GENERAL_MAGIC,
+    MAX_BINARY_BYTES,
+    VECTOR_MAGIC,
+    Core,
+    key_in_name,
+    read_file,
+    registered_name,
+)
+from cannops.npu._signature import Declared, TensorParameter
 
 T = TypeVar("T")
 
 MAGICS = {
-    "RT_DEV_BINARY_MAGIC_ELF": 0x43554245,
-    "RT_DEV_BINARY_MAGIC_ELF_AIVEC": 0x41415246,
-    "FFTS_BINARY_MAGIC_ELF_MIX_AIC": 0x41415246,
-    "FFTS_BINARY_MAGIC_ELF_MIX_AIV": 0x41415246,
-    "RT_DEV_BINARY_MAGIC_ELF_AICUBE": 0x41494343,
+    "RT_DEV_BINARY_MAGIC_ELF": GENERAL_MAGIC,
+    "RT_DEV_BINARY_MAGIC_ELF_AIVEC": VECTOR_MAGIC,
+    "FFTS_BINARY_MAGIC_ELF_MIX_AIC": VECTOR_MAGIC,
+    "FFTS_BINARY_MAGIC_ELF_MIX_AIV": VECTOR_MAGIC,
+    "RT_DEV_BINARY_MAGIC_ELF_AICUBE": CUBE_MAGIC,
 }
-KEY_IN_NAME = re.compile(r".*_([0-9]{1,20})(?:_mix_ai[cv])?")
-CHIP_FOLDER = re.compile(r"ascend(310b|310p|350|910|910b|910_93|950)")
+CORES: dict[str, Core] = {"VectorCore": "vector", "AIV": "vector", "CubeCore": "cube", "AIC": "cube"}
+# On a 310P these run on the AI cores and the separate vector cores at once, which takes two launches.
+TWO_LAUNCH_CORE_TYPES = ("MIX_AICORE", "MIX_VECTOR_CORE")
+
+FAMILY_OF_FOLDER = {
+    f"ascend{name.lower()}": f"Ascend{name}"
+    for name in ["310B", "310P", "350", "910", "910B", "910_93", "950"]
+}
 FOLDER_SUFFIX = "_apt"  # the vendor installs many kernels of the 950 in a folder <op>_apt
 
 MAX_MANIFEST_BYTES = 16 << 20
-MAX_BINARY_BYTES = 1 << 30
+MAX_WORKSPACES = 64
+TILING_SIZE_EXCESS = 8  # opParaSize is the tiling's size plus this
+
+
+class Variant(NamedTuple):
+    """The kernel of one tiling key."""
+
+    name: str
+    core: Core
+    synchronises_cores: bool
+    workspace_counts: tuple[int, ...]  # more than one if the manifest leaves it open; the likelier is first
+    needs_two_launches: bool
 
 
 @dataclass(frozen=True)
@@ -36,41 +66,94 @@ class Manifest:
     binary: Path
     sha256: str
     name: str
-    keys: frozenset[int] | None  # None: one function, found by `name`
     magic: int
-    synchronises_cores: bool
-    tiling_size: int
-    inputs: tuple[str, ...]  # dtype names
-    outputs: tuple[str, ...]
-
-    def implements(self, op: str) -> bool:
-        """Whether the folder or the kernel's name says so. No field of a manifest names its operator."""
-        names = (self.path.parent.name.removesuffix(FOLDER_SUFFIX), self.name.partition("_")[0])
-        return op.replace("_", "") in (name.replace("_", "").lower() for name in names)
+    variants: Mapping[int, Variant]
+    has_keys: bool  # if not, its one kernel is found by name, and stands under key 0
+    tiling_size: int  # the largest, if the keys have different structs
+    tensors: tuple[TensorParameter, ...]
+    initial_values: Mapping[int, bytes]  # by slot, among tensors and workspaces: the element to fill it with
+    takes_overflow_address: bool
+    why_unlaunchable: str | None  # the rest of a sentence that names the file
 
     @property
-    def chip_folder(self) -> str | None:
-        """The family that the build is for, in lower case, which only the install's folders record."""
-        folders = (folder.name for folder in self.path.parents[:3])
-        return next(filter(CHIP_FOLDER.fullmatch, folders), None)
+    def keys(self) -> Set[int] | None:
+        return self.variants.keys() if self.has_keys else None
+
+    @property
+    def synchronises_cores(self) -> bool:
+        return any(variant.synchronises_cores for variant in self.variants.values())
+
+    @property
+    def family(self) -> str | None:
+        """The chip family that the build is for, which only the install's folders record."""
+        families = (FAMILY_OF_FOLDER.get(folder.name) for folder in self.path.parents[:3])
+        return next(filter(None, families), None)
+
+    def implements(self, op: str) -> bool:
+        """Returns whether the folder or the kernel's name says so. No field names the operator."""
+        names = (self.path.parent.name.removesuffix(FOLDER_SUFFIX), self.name.partition("_")[0])
+        return op.replace("_", "").lower() in [name.replace("_", "").lower() for name in names]
 
     def read_binary(self) -> bytes:
+        """Returns the binary's contents, which must have the manifest's checksum."""
         code = read_file(self.binary, MAX_BINARY_BYTES)
         if (actual := hashlib.sha256(code).hexdigest()) != self.sha256:
             raise ValueError(f"{self.binary} has the checksum {actual}, but its manifest says {self.sha256}")
         return code
 
 
-def read_file(path: Path, limit: int) -> bytes:
-    size = path.stat().st_size
-    if not path.is_file():  # reading a pipe would hang
-        raise ValueError(f"{path} is not a regular file")
-    if not 0 < size <= limit:
-        raise ValueError(f"{path} has {size} bytes; expected 1 to {limit}")
-    return path.read_bytes()
+def read_manifest(path: Path) -> Manifest:
+    """Returns the manifest in a file, or raises a ValueError that says how it is malformed."""
+    text = read_file(path, MAX_MANIFEST_BYTES)
+    try:
+        return parse_manifest(json.loads(text), path.absolute())
+    except RecursionError:
+        raise ValueError(f"{path} is not a kernel manifest: it is nested too deeply") from None
+    except ValueError as error:
+        raise ValueError(f"{path} is not a kernel manifest: {error}") from None
 
 
-def field(record: Any, name: str, kind: type[T], default: T | None = None) -> T:
+def parse_manifest(record: Any, path: Path) -> Manifest:
+    if isinstance(record, dict) and "binList" in record:
+        raise ValueError("it is an index of builds; each one's manifest is named by its 'jsonFilePath'")
+    file_name = _field(record, "binFileName", str) + _field(record, "binFileSuffix", str)
+    if Path(file_name).name != file_name:
+        raise ValueError(f"'binFileName' must name a file in the same folder, got {reprlib.repr(file_name)}")
+    if (magic := _field(record, "magic", str)) not in MAGICS:
+        raise ValueError(f"'magic' must be one of {', '.join(MAGICS)}; got {reprlib.repr(magic)}")
+
+    why_unlaunchable = _why_unlaunchable(record)
+    tensors: tuple[TensorParameter, ...] = ()
+    tiling_size = 0
+    if why_unlaunchable is None:
+        tensors = _tensors(record)
+        tiling_size = _field(record, "opParaSize", int) - TILING_SIZE_EXCESS
+        if tiling_size < 0:
+            raise ValueError(
+                f"'opParaSize' must be at least {TILING_SIZE_EXCESS}, got {record['opParaSize']}"
+            )
+    entries = _field(record, "kernelList", list, [])
+    # An element that is 0 or 1 is the old way to say whether to clear that tensor.
+    parameters = enumerate(_field(record, "parameters", list, []))
+    return Manifest(
+        path=path,
+        binary=path.parent / file_name,
+        sha256=_field(record, "sha256", str).lower(),
+        name=_field(record, "kernelName", str),
+        magic=MAGICS[magic],
+        variants={_tiling_key(entry): _variant(entry, record) for entry in entries}
+        or {0: _variant(record, record)},
+        has_keys=bool(entries),
+        tiling_size=tiling_size,
+        tensors=tensors,
+        initial_values={slot: _initial_value(each) for slot, each in parameters if each not in (None, 0)},
+        takes_overflow_address=record.get("globalworkspace_spec_workspace") is not None,
+        why_unlaunchable=why_unlaunchable,
+    )
+
+
+def _field(record: Any, name: str, kind: type[T], default: T | None = None) -> T:
+    """Returns a member of a JSON object, which must be of type `kind`. A null counts as missing."""
     if not isinstance(record, dict):
         raise ValueError(f"expected an object with {name!r}, got {reprlib.repr(record)}")
     value = record.get(name)
@@ -85,55 +168,122 @@ def field(record: Any, name: str, kind: type[T], default: T | None = None) -> T:
     return value
 
 
-def tiling_key(entry: Any) -> int:
-    # The runtime goes by the name too, and the `tilingKey` field is often absent.
-    name = field(entry, "kernelName", str)
-    match = KEY_IN_NAME.fullmatch(name)
-    if match is None or int(match[1]) >= 2**64:
+def _why_unlaunchable(record: dict[str, Any]) -> str | None:
+    support = _field(record, "supportInfo", dict, {})
+    if _field(record, "debugOptions", str, "") or _field(record, "debugBufSize", int, 0):
+        return "is a debug build, which needs a print buffer; build it for release"
+    if _field(support, "opMode", str, "dynamic") != "dynamic" or _field(record, "blockDim", int, -1) > 0:
+        return "is a static build, which takes no tiling; build it for dynamic shapes"
+    if not support:
+        return "does not list its tensors in 'supportInfo'; load the binary itself"
+    return None
+
+
+def _tiling_key(entry: Any) -> int:
+    name = _field(entry, "kernelName", str)
+    if (key := key_in_name(name)) is not None:  # the runtime goes by the name too; the field is often absent
+        return key
+    if (key := _field(entry, "tilingKey", int, -1)) not in range(2**64):
         raise ValueError(f"the kernel name {reprlib.repr(name)} does not end in a tiling key")
-    return int(match[1])
+    return key
 
 
-def dtype_names(support: dict[str, Any], side: str) -> tuple[str, ...]:
-    names = (field(tensor, "dtype", str).lower() for tensor in field(support, side, list))
-    return tuple(C_TYPE_NAMES.get(name, name) for name in names)
-
-
-def parse(path: Path, record: Any) -> Manifest:
-    file_name = field(record, "binFileName", str) + field(record, "binFileSuffix", str)
-    if Path(file_name).name != file_name:
-        raise ValueError(f"'binFileName' must name a file in the same folder, got {reprlib.repr(file_name)}")
-    if (magic := field(record, "magic", str)) not in MAGICS:
-        raise ValueError(f"'magic' must be one of {', '.join(MAGICS)}; got {reprlib.repr(magic)}")
-
-    if field(record, "debugOptions", str, "") or field(record, "debugBufSize", int, 0):
-        raise NpuUnavailable(f"{path} is a debug build, which needs a print buffer; build it for release")
-    support = field(record, "supportInfo", dict)
-    if field(support, "opMode", str, "dynamic") != "dynamic" or field(record, "blockDim", int, -1) > 0:
-        raise NpuUnavailable(f"{path} is a static build, which takes no tiling; build it for dynamic shapes")
-
-    if (parameter_size := field(record, "opParaSize", int)) < 8:
-        raise ValueError(f"'opParaSize' must be at least 8, got {parameter_size}")
-    return Manifest(
-        path=path,
-        binary=path.parent / file_name,
-        sha256=field(record, "sha256", str).lower(),
-        name=field(record, "kernelName", str),
-        keys=frozenset(map(tiling_key, field(record, "kernelList", list, []))) or None,
-        magic=MAGICS[magic],
-        synchronises_cores=field(record, "intercoreSync", int, 0) == 1 or record.get("coreType") == "MIX",
-        tiling_size=parameter_size - 8,
-        inputs=dtype_names(support, "inputs"),
-        outputs=dtype_names(support, "outputs"),
+def _variant(entry: dict[str, Any], record: dict[str, Any]) -> Variant:
+    """Returns the kernel that `entry` describes. What the entry does not say, the whole manifest does."""
+    merged = record | entry
+    core_type = _field(merged, "coreType", str, "")
+    # A key of a mixed build may still use only one kind of core: its ratio of cube to vector cores says.
+    one_kind = {"0:1": "VectorCore", "1:0": "CubeCore"}.get(_field(merged, "taskRation", str, ""), "")
+    core: Core
+    if core_type.startswith("MIX"):
+        core = CORES.get(one_kind, "mixed")
+    else:
+        by_magic = CORE_OF_MAGIC.get(MAGICS.get(_field(merged, "magic", str)), "aicore")
+        core = CORES.get(core_type, by_magic)
+    # The slot is there for every key if the whole build has it.
+    synchronises = any(
+        each.get("coreType") == "MIX" or _field(each, "intercoreSync", int, 0) == 1
+        for each in (record, entry)
+    )
+    return Variant(
+        name=registered_name(_field(entry, "kernelName", str)),
+        core=core,
+        synchronises_cores=synchronises,
+        workspace_counts=_workspace_counts(
+            merged, is_mixed_alone=core_type == "MIX" != record.get("coreType")
+        ),
+        needs_two_launches=_field(merged, "kernelType", str, core_type) in TWO_LAUNCH_CORE_TYPES,
     )
 
 
-def read_manifest(path: Path) -> Manifest:
-    """Raises ValueError for a malformed file, and NpuUnavailable for a build that cannot be launched."""
-    text = read_file(path, MAX_MANIFEST_BYTES)
+def _workspace_counts(record: dict[str, Any], *, is_mixed_alone: bool) -> tuple[int, ...]:
+    if workspace := _field(record, "workspace", dict, {}):
+        count = _field(workspace, "num", int, len(_field(workspace, "size", list, [])))
+        if not 0 <= count <= MAX_WORKSPACES:
+            raise ValueError(f"the workspace's 'num' must be from 0 to {MAX_WORKSPACES}, got {count}")
+        return (count,)
+    if (
+        record.get("parameters") is None
+    ):  # the vendor's tools always write it, so this manifest is a user's summary
+        return (1, 0)
+    return (0, 1) if is_mixed_alone else (0,)  # for a mixed key among others, its tiling decides
+
+
+def _tensors(record: dict[str, Any]) -> tuple[TensorParameter, ...]:
+    support = record["supportInfo"]
+    modes = support | record  # they are written in either place, or both
+    folds_lists = modes.get("dynamicParamMode") == "folded_with_desc"
+    tensors = []
+    for side, mode in ("input", "optionalInputMode"), ("output", "optionalOutputMode"):
+        for index, entry in enumerate(_field(support, f"{side}s", list)):
+            listed = entry if isinstance(entry, list) else [entry]
+            members = [
+                each for each in listed if each is not None and _field(each, "type", str, "") != "null"
+            ]
+            first = members[0] if members else {"paramType": "optional"}
+            kind = _field(first, "paramType", str, "required")
+            is_list = bool(members) and (isinstance(entry, list) or kind == "dynamic")
+            tensors.append(
+                TensorParameter(
+                    name=_field(first, "name", str, f"{side} {index}"),
+                    is_output=side == "output",
+                    members=tuple(map(_declared, members)),
+                    is_list=is_list,
+                    is_folded=is_list and folds_lists,
+                    is_optional=kind == "optional",
+                    is_null_when_absent=kind == "optional" and modes.get(mode) == "gen_placeholder",
+                )
+            )
+    return tuple(tensors)
+
+
+def _declared(tensor: dict[str, Any]) -> Declared:
+    is_agnostic = tensor.get("format_match_mode") == "FormatAgnostic"
+    return Declared(
+        dtype=_dtype_name(tensor),
+        format=None if is_agnostic else _field(tensor, "format", str, "ND"),
+        takes_any_dtype_of_its_width=tensor.get("dtype_match_mode") == "DtypeByte",
+    )
+
+
+def _dtype_name(record: dict[str, Any]) -> str:
+    name = _field(record, "dtype", str).lower()
+    return C_TYPE_NAMES.get(name, name)
+
+
+def _initial_value(parameter: Any) -> bytes:
+    """Returns the bytes of one element. As for the vendor's launcher, an incomplete entry means zero."""
+    if not isinstance(parameter, dict) or "dtype" not in parameter or parameter.get("init_value", 0) == 0:
+        return b"\0"
+    name, value = _dtype_name(parameter), parameter["init_value"]
+    problem = ValueError(f"'init_value' {reprlib.repr(value)} is not a value of dtype {reprlib.repr(name)}")
+    if name not in SCALARS.names or not isinstance(value, int | float):
+        raise problem
+    dtype = as_dtype(name, "dtype", SCALARS)
     try:
-        return parse(path.absolute(), json.loads(text))
-    except RecursionError:
-        raise ValueError(f"{path} is not a kernel manifest: it is nested too deeply") from None
-    except ValueError as error:
-        raise ValueError(f"{path} is not a kernel manifest: {error}") from None
+        if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+            raise problem
+        with np.errstate(over="ignore"):  # the largest float32 is written with too few digits
+            return np.array(value if dtype.kind in "iu" else float(value), dtype).tobytes()
+    except OverflowError:
+        raise problem from None

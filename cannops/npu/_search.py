@@ -8,9 +8,10 @@ from pathlib import Path
 from cannops._base.errors import NpuUnavailable
 from cannops._specs import spec_of
 from cannops._specs.spec import KernelSpec
-from cannops.npu import _acl
-from cannops.npu._manifest import FOLDER_SUFFIX, Manifest, read_manifest
-from cannops.npu._operators import check_build, check_folder
+from cannops.npu import _acl, _signature
+from cannops.npu._builds import Build, operator_build
+from cannops.npu._checks import check_build
+from cannops.npu._manifest import FOLDER_SUFFIX, read_manifest
 from cannops.tiling.plan import LaunchPlan
 from cannops.tiling.soc import Soc
 
@@ -22,6 +23,7 @@ SETTINGS = ("CANNOPS_KERNEL_PATH", "ASCEND_CUSTOM_OPP_PATH", "ASCEND_OPP_PATH", 
 
 
 def path_list(variable: str) -> list[Path]:
+    """Returns the folders that an environment variable lists."""
     return [Path(entry) for entry in os.environ.get(variable, "").split(os.pathsep) if entry]
 
 
@@ -60,24 +62,28 @@ def kernel_folders(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
     yield from (parent / name for parent in operator_parents(spec, chip) for name in names)
 
 
-def find_manifest(plan: LaunchPlan, chip: Soc) -> Manifest:
-    """The first sound build that fits, or NpuUnavailable with what was wrong with the others."""
-    spec = spec_of(plan)
+def find_build(plan: LaunchPlan, chip: Soc) -> Build:
+    """Returns the first sound build that fits, or raises NpuUnavailable with what was wrong with the others."""
+    spec, operands = spec_of(plan), plan.inputs + plan.outputs
     if spec.why_never_installed:
         raise NpuUnavailable(f"{spec.why_never_installed}; use device.load(path).run(plan, *inputs)")
-    dtypes = tuple(operand.dtype.name for operand in plan.inputs + plan.outputs)
     folders, reasons = list(kernel_folders(spec, chip)), []
     for path in (path for folder in folders for path in sorted(folder.glob("*.json"))):
         try:
             manifest = read_manifest(path)
-            if manifest.implements(spec.folder_name) and manifest.inputs + manifest.outputs == dtypes:
-                check_folder(manifest, chip)
-                check_build(manifest, plan)
-                manifest.read_binary()
-                return manifest
+            if not manifest.implements(spec.folder_name):
+                continue
+            if not manifest.why_unlaunchable:
+                _signature.match(manifest.tensors, operands)
+            build = operator_build(manifest, chip)
+            check_build(manifest, plan)
+            return build
+        except _signature.Mismatch:
+            continue  # each combination of dtypes has a build of its own
         except (OSError, ValueError, NpuUnavailable) as error:
             reasons.append(str(error))
-    lines = [f"no {plan.op} kernel for ({', '.join(dtypes)}) on {chip.name}; see docs/launching.md"]
+    dtypes = ", ".join(operand.dtype.name for operand in operands)
+    lines = [f"no {plan.op} kernel for ({dtypes}) on {chip.name}; see docs/launching.md"]
     lines += [f"refused: {reason}" for reason in reasons[:REASONS_SHOWN]]
     lines += [f"searched: {folder}" for folder in folders] or ["CANNOPS_KERNEL_PATH is not set"]
     raise NpuUnavailable("\n  ".join(lines))

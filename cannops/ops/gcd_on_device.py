@@ -9,7 +9,7 @@ from cannops import _ext
 from cannops._base.dtypes import FLOAT64, INT32, INT64, INT64_MAX, UINT64, Array, DType, native
 from cannops._specs.gcd import SAME_DTYPES, SPEC, check_magnitudes, has_signature, plan_gcd
 from cannops.npu import Device
-from cannops.npu._operators import check_family
+from cannops.npu._checks import check_family
 from cannops.ops.offload import launch, offload
 from cannops.tiling.vendor_structs import GCD_MAX_RANK
 

@@ -47,8 +47,8 @@ def test_a_users_elewise_kernel(cli, folder, kernel):
 
 def test_a_tile_kernel_is_launched_per_tile(cli, runtime, folder):
     cli.ok("case tadd --shape 3,64,64 --dtype float32 -o case")
-    assert "--kernel-name" in cli.error(f"run case --device npu --kernel {folder}/tadd.o")
+    assert "no kernel 'add'" in cli.error(f"run case --device npu --kernel {folder}/tadd.o --kernel-name add")
     assert "needs --device npu" in cli.error(f"run case --kernel {folder}/tadd.o --kernel-name tadd")
-    cli.ok(f"run case --device npu --kernel {folder}/tadd.o --kernel-name tadd")
+    cli.ok(f"run case --device npu --kernel {folder}/libtadd.so")
     assert runtime.last_launch.number == 3
     cli.ok("compare case")

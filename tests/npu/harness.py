@@ -1,19 +1,24 @@
 """Controls for the stand-in runtime in standin/, and the kernel files that it can load."""
 
 import ctypes
+import functools
 import hashlib
 import json
 import os
 import shlex
+import struct
 import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from npu import elf
+
 from cannops.npu import _acl, _device
 
-A2, A5 = "Ascend910B4", "Ascend950PR_9599"
+A2, A5, EARLY = "Ascend910B4", "Ascend950PR_9599", "Ascend310P3"
 VECTOR_CORES = {A2: 40, A5: 72}
-VECTOR_MAGIC = 0x41415246
+GENERAL_MAGIC, VECTOR_MAGIC, CUBE_MAGIC = 0x43554245, 0x41415246, 0x41494343
+SYNC_ADDRESS = 0x5C5C00000000
 FAULT, TIMED_OUT, DRIVER_ERROR = 507035, 507046, 507899
 
 SAME = ["uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32"]
@@ -92,24 +97,53 @@ class StandIn:
         self.c.standin_last_launch(facts)
         return Launch(*facts) if facts[0] else Launch(0, 0, 0, 0, 0)
 
+    @property
+    def last_slots(self) -> list[int]:
+        """The last launch's argument buffer, as 8-byte words."""
+        start = ctypes.c_void_p()
+        size = self.c.standin_last_arguments(ctypes.byref(start))
+        return list(struct.unpack(f"<{size // 8}Q", ctypes.string_at(start, size)))
+
+    def peek(self, address: int) -> int:
+        """The byte at a device address, whatever is queued."""
+        self.c.device_memory.restype = ctypes.POINTER(ctypes.c_uint8)
+        return self.c.device_memory(ctypes.c_uint64(address), ctypes.c_uint64(1))[0]
+
     def current_context(self) -> int | None:
         context = ctypes.c_void_p()
         self.c.aclrtGetCurrentContext(ctypes.byref(context))
         return context.value
 
 
-def write_binary(path: Path, kernel: str, *dtypes: str, keys: int = 0, sync: bool = False) -> Path:
-    """A binary for `kernel` of kernels.c, whose symbol is the file's stem."""
+def program(kernel: str, *dtypes: str, sync: bool = False, schedule_mode: int = 0) -> dict[str, bytes]:
+    """The section that tells the stand-in to run `kernel` of kernels.c."""
+    return {".standin": f"{kernel} {sync:d} {schedule_mode} {' '.join(dtypes)}\0".encode()}
+
+
+def write_binary(
+    path: Path,
+    kernel: str,
+    *dtypes: str,
+    keys: int = 0,
+    sync: bool = False,
+    flags: int = 0,
+    argument_bytes: int | None = None,
+) -> Path:
+    """A vector kernel whose symbol is the file's stem, followed by each key. Any chip takes `flags` 0."""
+    symbols = [f"{path.stem}_{key}" for key in range(keys)] or [path.stem]
+    functions = [elf.Function(symbol, argument_bytes, elf.core_record(elf.VECTOR)) for symbol in symbols]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(f"STANDIN {VECTOR_MAGIC:x} {kernel} {path.stem} {keys} {sync:d} {' '.join(dtypes)}")
+    path.write_bytes(elf.device_binary(*functions, flags=flags, sections=program(kernel, *dtypes, sync=sync)))
     return path
+
+
+def tensor(name: str, dtype: str = "float32", kind: str = "required", **more: Any) -> dict[str, Any]:
+    return {"name": name, "dtype": dtype, "format": "ND", "paramType": kind, "shape": [-2]} | more
 
 
 def write_manifest(binary: Path, dtypes: list[str], tiling_size: int, keys: int, **changes: Any) -> Path:
     """The manifest of an operator build whose last tensor is its output."""
-    tensors = [
-        {"name": f"t{i}", "dtype": name, "format": "ND", "shape": [-2]} for i, name in enumerate(dtypes)
-    ]
+    tensors = [tensor(f"t{index}", dtype) for index, dtype in enumerate(dtypes)]
     manifest = {
         "binFileName": binary.stem,
         "binFileSuffix": ".o",
@@ -119,6 +153,8 @@ def write_manifest(binary: Path, dtypes: list[str], tiling_size: int, keys: int,
         "kernelName": binary.stem,
         "magic": "RT_DEV_BINARY_MAGIC_ELF_AIVEC",
         "opParaSize": tiling_size + 8,
+        "parameters": [None] * (len(tensors) + 1),
+        "workspace": {"num": 1, "size": [-1], "type": [0]},
         "sha256": hashlib.sha256(binary.read_bytes()).hexdigest(),
         "supportInfo": {"inputs": tensors[:-1], "outputs": tensors[-1:], "opMode": "dynamic"},
     }
@@ -131,15 +167,29 @@ def write_manifest(binary: Path, dtypes: list[str], tiling_size: int, keys: int,
 
 def write_gcd(folder: Path, dtypes: tuple[str, ...] = ("int32",) * 3, **changes: Any) -> Path:
     name = "Gcd_" + hashlib.sha256(repr(dtypes).encode()).hexdigest()[:32]
-    binary = write_binary(folder / f"{name}.o", "gcd", *dtypes, keys=1)
+    binary = write_binary(folder / f"{name}.o", "gcd", *dtypes, keys=1, flags=elf.VECTOR_A2)
     return write_manifest(binary, list(dtypes), 208, 1, **changes)
 
 
 def write_bincount(folder: Path, values: str = "int32", *, keys: int = 32, kernel: str = "bincount") -> Path:
-    binary = write_binary(folder / f"SparseBincount_{values}.o", kernel, values, values, keys=keys, sync=True)
+    facts = {"keys": keys, "sync": True, "flags": elf.ANY_950, "argument_bytes": 64}
+    binary = write_binary(folder / f"SparseBincount_{values}.o", kernel, values, values, **facts)
     dtypes = ["int64", values, "int64", values, "float32", "float32"]
     entries = [{"kernelName": f"{binary.stem}_{key}_mix_aiv"} for key in range(keys)]
     return write_manifest(binary, dtypes, 24, keys, coreType="MIX", intercoreSync=1, kernelList=entries)
+
+
+def write_sum(folder: Path, initial_value: float = 0) -> Path:
+    """An operator with a tensor list, an optional input and an output that the launcher must fill."""
+    inputs = [[tensor("x", kind="dynamic")], tensor("bias", kind="optional")]
+    return write_manifest(
+        write_binary(folder / "Sum.o", "sum_list", keys=1, argument_bytes=40),
+        *([], 8, 1),
+        supportInfo={"inputs": inputs, "outputs": [tensor("total")]},
+        parameters=[None, None, {"dtype": "float32", "init_value": initial_value}, None],
+        optionalInputMode="gen_placeholder",
+        dynamicParamMode="folded_with_desc",
+    )
 
 
 def install_kernels(root: Path) -> Path:
@@ -147,12 +197,15 @@ def install_kernels(root: Path) -> Path:
         write_gcd(root / "ascend910b" / "gcd", signature)
     for values in "int32", "int64":
         write_bincount(root / "ascend950" / "sparse_bincount_apt", values)
-    add = write_binary(root / "add" / "AddCustom.o", "atvc_operator", "float32", keys=1)
+    for_a2 = functools.partial(write_binary, flags=elf.VECTOR_A2)
+    add = for_a2(root / "add" / "AddCustom.o", "atvc_operator", "float32", keys=1, argument_bytes=40)
     write_manifest(add, ["float32"] * 3, 28, 1)
     write_manifest(write_binary(root / "affine" / "Affine.o", "affine"), ["float32"] * 2, 24, 0)
-    write_binary(root / "add_direct.o", "atvc_direct", "float32")
-    write_binary(root / "add_scaled.o", "atvc_scaled", "float32")
-    write_binary(root / "tadd.o", "pto_tadd", "float32")
+    write_sum(root / "sum")
+    for_a2(root / "add_direct.o", "atvc_direct", "float32", argument_bytes=56)
+    for_a2(root / "add_scaled.o", "atvc_scaled", "float32", argument_bytes=56)
+    tadd = for_a2(root / "tadd.o", "pto_tadd", "float32", argument_bytes=24)
+    (root / "libtadd.so").write_bytes(elf.host_library(tadd.read_bytes(), VECTOR_MAGIC))
     write_binary(root / "echo.o", "echo")
     write_binary(root / "broken.o", "broken")
     return root

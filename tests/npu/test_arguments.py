@@ -9,51 +9,30 @@ from npu.harness import A5, load_bare, write_binary
 
 from cannops import npu
 from cannops.npu import _acl
-from cannops.npu._arguments import Parameter, pack_direct, pack_operator, pointer
+from cannops.npu._arguments import NULL, Parameter, list_pointer, pack, pointer, tiling_pointer
 from cannops.tiling import define_struct
-
-
-def pointers(*addresses):
-    return [pointer(address) for address in addresses]
 
 
 def slots(*values):
     return struct.pack(f"<{len(values)}Q", *values)
 
 
-def test_gcd_has_its_tiling_at_byte_40():
-    tiling = bytes(range(1, 209))
-    assert pack_operator(pointers(1, 2, 3), 0, tiling, overflow_slot=False) == (
-        slots(1, 2, 3, 0, 0) + tiling + bytes(16),
-        (32, 40),
-    )
-
-
-def test_sparse_bincount():
-    packed = pack_operator(pointers(1, 2, 3, 4, 5, 6), 7, slots(40, 2, 2))
-    assert packed == (slots(1, 2, 3, 4, 5, 6, 7, 0, 0, 40, 2, 2, 0), (56, 72))
-
-
-def test_elewise_by_pointer():
+def test_the_tiling_follows_the_slots_and_is_padded():
     block = bytes(range(1, 29))
-    assert pack_operator(pointers(1, 2, 3), 0, block) == (
-        slots(1, 2, 3, 0, 0, 0) + block + bytes(4),
-        (32, 48),
-    )
+    packed = pack([*map(pointer, (1, 2, 3, 0)), tiling_pointer(block), NULL])
+    assert packed == (slots(1, 2, 3, 0, 0, 0) + block + bytes(4), [(32, 48)])
 
 
-def test_elewise_by_value_with_a_scalar_at_byte_52():
+def test_a_struct_by_value_with_a_scalar_at_byte_52():
     block = bytes(range(1, 29))
-    packed = pack_direct([*pointers(1, 2, 3), Parameter(block, 4), Parameter(b"abcd", 4)])
-    assert packed == (slots(1, 2, 3) + block + b"abcd" + bytes(8), None)
+    packed = pack([*map(pointer, (1, 2, 3)), Parameter(block, 4), Parameter(b"abcd", 4), NULL])
+    assert packed == (slots(1, 2, 3) + block + b"abcd" + bytes(8), [])
 
 
-def test_pto_demo_with_an_element_count():
-    assert pack_direct([*pointers(1, 2, 3), Parameter(b"\x09\0\0\0", 4)]).data == slots(1, 2, 3, 9, 0)
-
-
-def test_a_kernel_without_parameters_still_has_a_buffer():
-    assert pack_direct([]).data == bytes(8)
+def test_a_list_is_its_shapes_and_then_its_addresses_after_the_tiling():
+    packed = pack([list_pointer([(70, (2, 3)), (80, (5,))]), tiling_pointer(slots(9))])
+    one = 1 << 32
+    assert packed == (slots(0, 0, 9, 0, 0, 0, 48, one + 2, 2, 3, one + 1, 5, 70, 80), [(8, 16), (0, 48)])
 
 
 def test_ctypes_structs_have_the_vendors_sizes():

@@ -9,10 +9,11 @@ import pytest
 from npu.harness import A2, A5
 
 import cannops
-from cannops import npu
+from cannops import cli, npu
 
 PAGE = Path(__file__).parents[2] / "docs" / "launching.md"
 BLOCKS = re.findall(r"```python\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)
+BLOCKS = [block for block in BLOCKS if "import torch" not in block]  # device_tensor_cases.py runs that one
 
 
 @pytest.mark.parametrize("block", BLOCKS, ids=range(len(BLOCKS)))
@@ -32,3 +33,10 @@ def test_docstrings(device, kernels, monkeypatch, name):
         runner.run(examples)
     assert runner.tries > 0
     assert runner.failures == 0
+
+
+def test_the_listing_on_the_page(kernels, monkeypatch, capsys):
+    monkeypatch.chdir(kernels)
+    command, listing = re.search(r"\$ cannops (.*?)\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL).groups()
+    assert cli.main(command.split()) == 0
+    assert capsys.readouterr().out == listing

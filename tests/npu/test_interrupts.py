@@ -5,7 +5,6 @@ import gc
 import inspect
 import itertools
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,9 +12,11 @@ from npu.harness import write_gcd
 
 import cannops
 from cannops import npu
+from cannops.npu import _acl, _buffer, _context, _device, _kernel
 
 X1, X2 = np.int32([12, 18]), np.int32([8, 27])
-WATCHED = (str(Path(npu.__file__).parent), contextlib.__file__)
+# The rest of the package reads files and lays out bytes, and touches no handle.
+WATCHED = {module.__file__ for module in (_acl, _buffer, _context, _device, _kernel, contextlib)}
 
 
 def interrupted(work, step):
@@ -29,7 +30,7 @@ def interrupted(work, step):
         code = frame.f_code
         # A generator that is being discarded looks like a call too, and would swallow the exception.
         starts = event == "call" and not code.co_flags & inspect.CO_GENERATOR
-        if (starts or event == "c_return") and code.co_filename.startswith(WATCHED) and next(steps) == step:
+        if (starts or event == "c_return") and code.co_filename in WATCHED and next(steps) == step:
             raise KeyboardInterrupt
 
     try:

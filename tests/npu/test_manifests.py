@@ -202,6 +202,8 @@ def test_bincount_extents_on_the_device_must_match_the_plan(
         ([], {"tiling": b""}, ValueError, "tiling is empty"),
         ([5], {}, TypeError, "argument 0 must be a Buffer"),
         ([X], {}, TypeError, "argument 0 must be a Buffer"),
+        ([[None]], {}, TypeError, r"argument 0\[0\] must be a Buffer"),
+        ([], {"tiling": b"1", "workspace_size": [1, -1]}, ValueError, "workspace_size"),
     ],
 )
 def test_bad_launches(device, no_launch, kernels, args, options, error, message):
@@ -228,10 +230,10 @@ def test_a_launch_is_checked_against_its_manifest(device, no_launch, tmp_path):
         (lambda d, _: d.empty(-1, "int8"), ValueError, "shape"),
         (lambda d, _: d.empty(2**62, "int64"), MemoryError, "more than exist"),
         (lambda d, _: d.to_device(["a"]), TypeError, "array's dtype"),
-        (lambda d, k: d.load(k / "echo.o"), TypeError, "needs name= and magic="),
+        (lambda d, k: d.load(k / "echo.o", name=5), TypeError, "name must be a string"),
+        (lambda d, k: d.load(k / "echo.o", magic=1.5), TypeError, "magic must be a name or a number"),
         (lambda d, k: d.load(k / "echo.o", name="echo", magic=7), ValueError, "magic must be"),
         (lambda d, k: d.load(k / "echo.o", name="e\0", magic=VECTOR_MAGIC), ValueError, "symbol"),
-        (lambda d, k: d.load(k / "echo.o", name="echo", magic=0x41494343), npu.NpuError, "bad binary"),
         (lambda d, k: d.load(k / "add/AddCustom.json", name="add"), TypeError, "for bare binaries"),
         (lambda d, k: d.load(k / "absent.json"), FileNotFoundError, "absent.json"),
         (lambda *_: npu.Device(-1), ValueError, "index"),

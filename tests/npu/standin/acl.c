@@ -49,7 +49,7 @@ int aclrtGetResInCurrentThread(int32_t resource, uint32_t *value) {
 
 int aclrtGetHardwareSyncAddr(uint64_t *address) {
     ENTER_IN_CONTEXT();
-    if (on_950()) return leave(violation(UNSUPPORTED, "this chip has no sync address"));
+    if (!on_a2_or_a3()) return leave(violation(UNSUPPORTED, "this chip has no sync address"));
     *address = SYNC_ADDRESS;
     return leave(0);
 }

@@ -231,14 +231,38 @@ static bool pto_tadd(const Launch *launch, Type type, uint64_t at) {
 
 /* A user's own operator, y = scale * x + offset in float32, whose tiling has padding in it. */
 static bool affine(uint64_t at) {
-    const struct { uint64_t x, y, workspace, tiling; } *a = device_memory(at, sizeof *a);
+    const struct { uint64_t x, y, workspace, tiling, overflow; } *a = device_memory(at, sizeof *a);
     REQUIRE(a);
+    if (on_310p()) REQUIRE(device_memory(a->overflow, 32)); /* it writes there, with no test for null */
     const struct { float scale; uint64_t count; int16_t offset; } *t = device_memory(a->tiling, sizeof *t);
     REQUIRE(t);
     const float *x = device_memory(a->x, 4 * t->count);
     float *y = device_memory(a->y, 4 * t->count);
     REQUIRE(x && y);
     for (uint64_t i = 0; i < t->count; i++) y[i] = t->scale * x[i] + t->offset;
+    return true;
+}
+
+/* Adds every element of a folded list of float32 tensors, and an optional bias, to what the output holds. */
+static bool sum_list(uint64_t at) {
+    const struct { uint64_t list, bias, total; } *a = device_memory(at, sizeof *a);
+    REQUIRE(a);
+    const uint64_t *list = device_memory(a->list, 8);
+    float *total = device_memory(a->total, 4);
+    REQUIRE(list && total && device_memory(a->list, list[0]));
+    const uint64_t *shape = list + 1, *end = list + list[0] / 8;
+    for (uint64_t tensor = 0; shape < end; tensor++) {
+        uint64_t count = 1, rank = (uint32_t)*shape++;
+        while (rank--) count *= *shape++;
+        REQUIRE(device_memory(a->list + list[0], 8 * (tensor + 1)));
+        const float *x = device_memory(end[tensor], 4 * count);
+        REQUIRE(x);
+        while (count--) *total += x[count];
+    }
+    if (!a->bias) return true;
+    const float *bias = device_memory(a->bias, 4);
+    REQUIRE(bias);
+    *total += *bias;
     return true;
 }
 
@@ -257,7 +281,7 @@ bool execute(const Launch *launch) {
     Type types[3];
     for (int i = 0; i < 3; i++) types[i] = type_named(program->dtypes[i]);
     uint64_t at = launch->arguments;
-    if (program->takes_sync_address && !on_950()) {
+    if (program->takes_sync_address && on_a2_or_a3()) {
         const uint64_t *first = device_memory(at, 8);
         REQUIRE(first && *first == SYNC_ADDRESS);
         at += 8;
@@ -271,6 +295,8 @@ bool execute(const Launch *launch) {
     if (!strcmp(kernel, "atvc_scaled")) return atvc_direct(launch, types[0], at, true);
     if (!strcmp(kernel, "pto_tadd")) return pto_tadd(launch, types[0], at);
     if (!strcmp(kernel, "affine")) return affine(at);
+    if (!strcmp(kernel, "sum_list")) return sum_list(at);
+    if (!strcmp(kernel, "idle")) return true;
     if (!strcmp(kernel, "echo")) return echo(launch, at);
     return false; /* any other name is a kernel that faults */
 }

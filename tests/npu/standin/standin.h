@@ -6,7 +6,8 @@
  *
  *   state.c    handles, device memory, violations and the tests' controls
  *   acl.c      devices, contexts, streams, memory and events
- *   launch.c   binaries and launches
+ *   binary.c   binaries and the functions in them
+ *   launch.c   launches
  *   kernels.c  the kernels, which read nothing but their argument bytes and device memory
  */
 #include <stdbool.h>
@@ -26,11 +27,16 @@ enum {
 typedef uint64_t Handle;
 typedef enum { RELEASED, CONTEXT, STREAM, MEMORY, EVENT, BINARY, FUNCTION } Kind;
 
-/* A stand-in binary is one line of text: these fields, in this order. */
+typedef struct { int32_t id; union { uint8_t u8; uint32_t u32; uint32_t reserved[4]; } value; } Option;
+typedef struct { const Option *items; size_t count; } Options;
+_Static_assert(sizeof(Option) == 20 && sizeof(Options) == 16, "the vendor's sizes");
+
+/* In place of device code, a binary has a section .standin with a line of text: these fields after the
+ * magic, in this order. The kernels of a binary without one do nothing. */
 typedef struct {
     uint32_t magic;
-    char kernel[32], name[64];
-    unsigned key_count, takes_sync_address;
+    char kernel[32];
+    unsigned takes_sync_address, schedule_mode;
     char dtypes[3][16];
 } Program;
 
@@ -46,7 +52,7 @@ typedef struct {
     Kind kind;
     int device;
     unsigned char *bytes; /* MEMORY; for a BINARY, the caller's */
-    size_t size;          /* MEMORY, BINARY */
+    size_t size;          /* MEMORY, BINARY. FUNCTION: the bytes of its arguments, or 0. */
     Program program;      /* BINARY */
     Handle parent;        /* FUNCTION: its binary. EVENT: its stream. */
     uint64_t number;      /* FUNCTION: its key. EVENT: launches before it. BINARY: a checksum. */
@@ -80,11 +86,15 @@ Object *own(Handle handle, Kind kind); /* find, in the current context, or else 
 void release(Handle handle);
 int count_objects(int device);
 int current_device(void);
+bool on_310p(void);
+bool on_a2_or_a3(void);
 bool on_950(void);
 
 Handle allocate(size_t size);
 void *device_memory(uint64_t address, uint64_t size);
+Handle allocation_of(uint64_t address);
 bool queued_kernel_uses(Handle handle);
+bool kernel_on_another_stream_uses(Handle handle, const Object *stream);
 
 int run_queue(Object *stream);
 bool execute(const Launch *launch);

@@ -104,7 +104,10 @@ int current_device(void) {
     return context ? context->device : -1;
 }
 
-bool on_950(void) { return !strncmp(machine.soc, "Ascend950", 9); }
+static bool chip_starts_with(const char *prefix) { return !strncmp(machine.soc, prefix, strlen(prefix)); }
+bool on_310p(void) { return chip_starts_with("Ascend310P"); }
+bool on_a2_or_a3(void) { return chip_starts_with("Ascend910B") || chip_starts_with("Ascend910_93"); }
+bool on_950(void) { return chip_starts_with("Ascend950"); }
 
 Handle allocate(size_t size) {
     Handle handle = create(MEMORY, current_device());
@@ -123,16 +126,20 @@ void *device_memory(uint64_t address, uint64_t size) {
     return NULL;
 }
 
-bool queued_kernel_uses(Handle handle) {
+Handle allocation_of(uint64_t address) { return address - (uint32_t)address; }
+
+bool kernel_on_another_stream_uses(Handle handle, const Object *stream) {
     for (size_t i = 0; i < object_count; i++) /* only streams have a queue */
-        for (Launch *launch = objects[i].queue; launch; launch = launch->next) {
+        for (Launch *launch = objects[i].queue; launch && &objects[i] != stream; launch = launch->next) {
             if (launch->binary == handle) return true;
             Object *arguments = find(launch->arguments, MEMORY);
-            for (size_t at = 0; at + 8 <= arguments->size; at += 8)
-                if (!memcmp(arguments->bytes + at, &handle, 8)) return true;
+            for (size_t slot = 0; slot < arguments->size / 8; slot++)
+                if (allocation_of(((uint64_t *)arguments->bytes)[slot]) == handle) return true;
         }
     return false;
 }
+
+bool queued_kernel_uses(Handle handle) { return kernel_on_another_stream_uses(allocation_of(handle), NULL); }
 
 /* The tests' controls. */
 

@@ -1,19 +1,16 @@
 """Checks that a plan, a build and a chip fit each other. No launch would report a misfit."""
 
 from collections.abc import Sequence
+from typing import Any
 
-from cannops._base.dtypes import DType
 from cannops._base.errors import NpuUnavailable, TilingError
 from cannops._specs import spec_of, spec_of_build
 from cannops._specs.spec import KernelSpec
-from cannops.npu._arguments import round_up
+from cannops.npu import _signature
+from cannops.npu._arguments import SLOT, round_up
 from cannops.npu._manifest import Manifest
 from cannops.tiling.plan import LaunchPlan
 from cannops.tiling.soc import Soc
-
-A2_A3_FAMILIES = ("Ascend910B", "Ascend910_93")  # a kernel that synchronises its cores takes an address
-A5_FAMILIES = ("Ascend950", "Ascend350")  # a SIMT kernel takes dynamic UB
-MAX_DYNAMIC_UB = 229376
 
 
 def check_family(spec: KernelSpec, chip: Soc) -> None:
@@ -38,27 +35,34 @@ def check_plan(plan: LaunchPlan, chip: Soc) -> None:
     spec.check_launch(plan)
 
 
-def check_folder(manifest: Manifest, chip: Soc) -> None:
-    if manifest.chip_folder not in (None, str(chip.family).lower()):
-        raise NpuUnavailable(f"{manifest.path} is built for {manifest.chip_folder}, not for {chip.name}")
-
-
-def check_call(manifest: Manifest, dtypes: Sequence[DType], key: int, tiling_size: int) -> None:
-    """Refuses tensors, a key or a tiling that any operator build was not compiled for."""
+def check_call(
+    manifest: Manifest, tensors: Sequence[Any], key: int, tiling_size: int
+) -> list[_signature.Match]:
+    """Matches tensors to an operator's parameters, and refuses a call that it was not compiled for."""
     spec = spec_of_build(manifest)
-    built, given = manifest.inputs + manifest.outputs, tuple(dtype.name for dtype in dtypes)
-    if given != built:
-        raise NpuUnavailable(f"{manifest.path} takes ({', '.join(built)}), not ({', '.join(given)})")
-    if key not in (keys := manifest.keys or {0}):
-        message = f"{manifest.path} has no tiling key {key} among its {len(keys)}"
+    try:
+        matches = _signature.match(manifest.tensors, tensors)
+    except _signature.Mismatch as reason:
+        raise NpuUnavailable(f"{manifest.path} {reason}") from None
+    if key not in manifest.variants:
+        message = f"{manifest.path} has no tiling key {key} among its {len(manifest.variants)}"
         raise NpuUnavailable(message + spec.missing_key_advice)
-    if round_up(tiling_size, 8) != round_up(manifest.tiling_size, 8):
+    if manifest.variants[key].needs_two_launches:
+        raise NpuUnavailable(
+            f"key {key} of {manifest.path} runs on AI cores and separate vector cores at once, "
+            "which takes two launches; build it for the AI cores alone"
+        )
+    given, expected = round_up(tiling_size, SLOT), round_up(manifest.tiling_size, SLOT)
+    # The keys of a user's own operator may have structs of different sizes, and the manifest has the largest.
+    may_be_shorter = len(manifest.variants) > 1 and not spec.needs_own_build
+    if given > expected or (given < expected and not may_be_shorter):
         raise NpuUnavailable(
             f"{manifest.path} expects {manifest.tiling_size} bytes of tiling, not {tiling_size}: "
             "it is another kernel, or a build that checks bounds"
         )
     if objection := spec.objection_to(manifest):
         raise NpuUnavailable(f"{manifest.path} {objection}")
+    return matches
 
 
 def check_build(manifest: Manifest, plan: LaunchPlan) -> None:
@@ -68,5 +72,4 @@ def check_build(manifest: Manifest, plan: LaunchPlan) -> None:
         raise NpuUnavailable(f"{manifest.path} is not a {plan.op} kernel, by its name or its folder's")
     if objection := spec.objection_to(manifest):
         raise NpuUnavailable(f"{manifest.path} {objection}")
-    dtypes = [operand.dtype for operand in plan.inputs + plan.outputs]
-    check_call(manifest, dtypes, plan.tiling_key, len(bytes(plan.tiling)))
+    check_call(manifest, plan.inputs + plan.outputs, plan.tiling_key, len(bytes(plan.tiling)))
