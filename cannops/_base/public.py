@@ -14,6 +14,7 @@ _MOVED = {
     "cannops.ops.sparse_bincount": "cannops",
     "cannops.ops.tile": "cannops",
     "cannops.ops.tile_ops": "cannops",
+    "cannops.testing.comparison": "cannops.testing",
     "cannops.tiling.bincount": "cannops.tiling",
     "cannops.tiling.elewise": "cannops.tiling",
     "cannops.tiling.gcd": "cannops.tiling",

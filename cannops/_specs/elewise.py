@@ -10,7 +10,7 @@ import numpy as np
 from cannops._base.dtypes import INT32_MAX, UINT32_MAX, Array, DType
 from cannops._base.errors import TilingError, wrong_type
 from cannops._specs import samples
-from cannops._specs.spec import Build, Compute, Option, PlannedKernel, apply_compute, check_key
+from cannops._specs.spec import Build, Compute, Option, PlannedKernel, Share, apply_compute, check_key
 from cannops.tiling.arguments import checked_dtype, checked_int, checked_sequence
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
@@ -128,7 +128,7 @@ class EleWise(PlannedKernel):
             raise broken_rule("n_buffer_num", 0, "the kernel needs a buffer")
         queued_bytes = sum(operand.dtype.itemsize for operand in operands)
         _check_tile_fits(param.tiled_cnt, queued_bytes * param.n_buffer_num, plan.soc, "tiled_cnt")
-        end = max((start + count for start, count in _working_ranges(plan)), default=0)
+        end = max((share.stop for share in _shares(plan)), default=0)
         for operand in operands:
             if end > operand.size:
                 message = (
@@ -146,9 +146,9 @@ class EleWise(PlannedKernel):
             )
         sources, targets = [x.reshape(-1) for x in inputs], [y.reshape(-1) for y in outputs]
         tile_length = plan.tiling.tiled_cnt
-        for start, count in _working_ranges(plan):
-            for first in range(start, start + count, tile_length):
-                tile = slice(first, min(first + tile_length, start + count))
+        for share in _shares(plan):
+            for first in range(share.start, share.stop, tile_length):
+                tile = slice(first, min(first + tile_length, share.stop))
                 apply_compute(compute, [x[tile] for x in sources], [y[tile] for y in targets], plan.outputs)
 
     def recognises(self, build: Build) -> bool:
@@ -160,17 +160,20 @@ class EleWise(PlannedKernel):
     def tolerance_in_ulp(self, plan: LaunchPlan) -> int:
         return 1
 
+    def output_shares(self, plan: LaunchPlan) -> list[Share]:
+        return _shares(plan)
+
 
 SPEC = EleWise("elewise")
 
 
-def _working_ranges(plan: LaunchPlan) -> list[tuple[int, int]]:
-    """Returns the (start, count) of each launched core that passes the kernel's check and has work."""
+def _shares(plan: LaunchPlan) -> list[Share]:
+    """Returns the share of each launched core that passes the kernel's check and has work."""
     param = plan.tiling
     if any(param._block_problems(0)):  # these rules fail on every core alike
         return []
-    ranges = map(param.block_range, range(min(plan.block_dim, param.block_num)))
-    return [(start, count) for start, count in ranges if count]
+    ranges = enumerate(map(param.block_range, range(min(plan.block_dim, param.block_num))))
+    return [Share(core, start, start + count, param.tiled_cnt) for core, (start, count) in ranges if count]
 
 
 def _check_tile_fits(tile: int, bytes_per_element: int, chip: Soc, field: str) -> None:

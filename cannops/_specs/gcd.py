@@ -12,7 +12,16 @@ from cannops._base.dtypes import FLOAT32, FLOATS, INT64_MAX, INTEGERS, Array, DT
 from cannops._base.errors import TilingError, TilingTypeError
 from cannops._base.promotion import PROMOTED
 from cannops._specs import samples
-from cannops._specs.spec import Build, Compute, Option, PlannedKernel, check_key, check_reach, operands_of
+from cannops._specs.spec import (
+    Build,
+    Compute,
+    Option,
+    PlannedKernel,
+    Share,
+    check_key,
+    check_reach,
+    operands_of,
+)
 from cannops.tiling.arguments import checked_dtype, checked_shape
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.soc import Soc, checked_soc
@@ -24,6 +33,7 @@ if TYPE_CHECKING:
 FAMILIES = ("Ascend910B", "Ascend910_93")
 WORD_BYTES = 4
 WORDS_PER_CORE = 256  # the least output for which another core is started
+SHARE_ALIGNMENT = 16  # a core starts at a multiple of this many words, or of elements that are no smaller
 MAGNITUDE_LIMIT = 2.0**64  # the device's gcd of floats is right only below this
 
 # The kernel is built for x1, x2 and y all of one of these dtypes,
@@ -146,6 +156,14 @@ class Gcd(PlannedKernel):
         arrays = [_numbers_with_common_factors(operand, rng) for operand in plan.inputs]
         samples.plant(arrays, [_edge_values(array.dtype) for array in arrays])
         return arrays
+
+    def output_shares(self, plan: LaunchPlan) -> list[Share]:
+        """The cores take equal, aligned parts in order, so the last ones may be left with nothing."""
+        total = plan.tiling.total_num
+        granule = SHARE_ALIGNMENT * max(WORD_BYTES // plan.outputs[0].dtype.itemsize, 1)
+        length = max(-(-total // (plan.block_dim * granule)), 1) * granule
+        starts = enumerate(range(0, total, length))
+        return [Share(core, start, min(start + length, total)) for core, start in starts]
 
 
 SPEC = Gcd("gcd")

@@ -58,6 +58,15 @@ class Option(NamedTuple):
     value: Any = True  # what a flag passes
 
 
+class Share(NamedTuple):
+    """The elements of an output, from `start` up to `stop` in C order, that one core writes."""
+
+    core: int
+    start: int
+    stop: int
+    tile_length: int | None = None  # the elements that the core takes at a time, if the tiling says
+
+
 class KernelSpec:
     """The description of a user's own operator: cannops knows its operands, and takes its tiling on trust."""
 
@@ -155,6 +164,10 @@ class KernelSpec:
     def tolerance_in_ulp(self, plan: LaunchPlan) -> int:
         """Returns how many representable values a correct kernel's float output may be from the golden one."""
         return 1
+
+    def output_shares(self, plan: LaunchPlan) -> list[Share] | None:
+        """Returns what each working core writes, or None if the plan does not tie elements to cores."""
+        return None
 
 
 class PlannedKernel(KernelSpec):

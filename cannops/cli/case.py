@@ -9,9 +9,9 @@ from cannops._base.checks import checked_int
 from cannops._base.dtypes import FLOATS
 from cannops.cli import options
 from cannops.testing.cases import Case
-from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import stored_dtype
 from cannops.testing.golden import golden_outputs
+from cannops.testing.rules import Tolerance
 from cannops.testing.subjects import COMPUTES, UNPLANNED, PlanSubject, Subject, TileSubject
 from cannops.tiling.plan import LaunchPlan
 

@@ -2,27 +2,49 @@
 
 import argparse
 import contextlib
+import dataclasses
 import math
 import sys
-import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-from cannops._base.dtypes import native
+from cannops._base.checks import checked_int
+from cannops._base.dtypes import DType
 from cannops._base.writing import same_file
+from cannops._specs import spec_of
 from cannops.cli import options
-from cannops.testing.cases import OUTPUT, Case, stored_file
-from cannops.testing.comparison import Comparison, Difference, Tolerance
-from cannops.testing.datafiles import DataFile, TileRegion, compare_files, stored_dtype
+from cannops.cli.run import with_blob_of_folder
+from cannops.testing import report
+from cannops.testing.cases import OUTPUT, Case, Output, stored_file
+from cannops.testing.datafiles import DataFile, stored_dtype
+from cannops.testing.errormap import ErrorMap
+from cannops.testing.measures import COMPARABLE
+from cannops.testing.owners import Owners
+from cannops.testing.pairs import FilePair
+from cannops.testing.rules import Rule, Tolerance, chosen_rule
 from cannops.testing.staleness import refuse_stale
 from cannops.testing.subjects import tile_region
+from cannops.testing.verdict import Comparison
+from cannops.tiling.plan import LaunchPlan
 
 QUIET_SECONDS = 1.0  # a comparison that is over sooner shows no progress
 
 
+class _Check(NamedTuple):
+    """One output to compare, the tolerance that holds if none is given, and the plan that it came from."""
+
+    name: str
+    files: FilePair
+    tolerance: Tolerance
+    plan: LaunchPlan | None
+
+
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "compare", "check an output against the golden one", execute)
+    parser.epilog = (
+        "A file is headerless, .npy, .npz, .pt, .safetensors or the text that DumpTensor prints. "
+        "FILE:NAME picks one of its arrays."
+    )
     add = parser.add_argument
     add("first", type=Path, metavar="DIR|OUTPUT", help="a case's folder, or an output file")
     add(
@@ -34,123 +56,191 @@ def register(commands: options.Commands) -> None:
     )
     add("--only", metavar="NAME", help="the one output to compare, of a case that has several")
     add("--dtype", help="of headerless files; float and int are 32 bits wide, as in C")
-    add("--shape", type=options.integers, help="of two headerless files (default: flat)")
+    add("--golden-dtype", metavar="DTYPE", help="of a headerless golden file that is wider than the output")
+    add("--shape", type=options.integers, help="of headerless files (default: flat)")
+    add("--start", type=int, metavar="INDEX", help="the output is only a part, which begins at this element")
+    add("--plan", type=Path, metavar="FILE", help="name the cores and tiles that own the mismatches")
+    add("--plot", type=Path, metavar="FILE", help="draw where the errors lie, as .png, .svg or .pdf")
     add = parser.add_argument_group(
         "tolerance", "Exact, or the case's own, unless one is given."
     ).add_argument
     add("--ulp", type=int, help="representable values between the two")
     add("--rtol", type=float, help="relative to the golden value")
     add("--atol", type=float, help="absolute; added to the relative one")
+    add(
+        "--vendor-eps",
+        type=float,
+        metavar="EPS",
+        help="the vendor's looser rule instead: an element fails if its absolute and relative errors "
+        "both exceed EPS, and a share EPS of them may fail",
+    )
     options.add_tile_options(parser)
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.first.is_dir():
-        comparisons = _compare_case(args)
-    else:
-        options.refuse_options(args, "only", "two files")
-        actual, golden, shape = _two_files(args)
-        tile = None
-        if (args.order, args.fractal_size, args.valid) != (None, None, None):
-            tile = tile_region(shape, native(golden.dtype), *options.tile_options(args))
-        comparisons = [("", _compare(args, actual, golden, shape, Tolerance(), tile))]
-    match, several = not any(each.mismatches for _, each in comparisons), len(comparisons) > 1
+    given = _given_rule(args)
+    checks = _checks_of_case(args, given) if args.first.is_dir() else [_check_of_two_files(args)]
+    verdicts = {check.name: _compare(check, given, args.plot) for check in checks}
+    match, several = all(comparison.passed for comparison, _ in verdicts.values()), len(verdicts) > 1
+    if args.plan and verdicts[checks[0].name][1] is None:
+        _note(f"{args.plan} does not tie elements of the output to cores, so none is named")
     if not args.json:
-        print(*(f"{name}: " * several + str(each) for name, each in comparisons), sep="\n")
+        for name, verdict in verdicts.items():
+            print(f"{name}: " * several + report.as_text(*verdict))
     elif several:
-        options.print_json(
-            {"match": match, "outputs": [{"name": name, **_as_json(each)} for name, each in comparisons]}
-        )
+        outputs = [{"name": name, **report.as_json(*verdict)} for name, verdict in verdicts.items()]
+        options.print_json({"match": match, "outputs": outputs})
     else:
-        options.print_json(_as_json(comparisons[0][1]))
+        options.print_json(report.as_json(*verdicts[checks[0].name]))
     return 0 if match else 1
 
 
-def _compare_case(args: argparse.Namespace) -> list[tuple[str, Comparison]]:
-    """Returns the name and the verdict of each of the case's outputs, or of the one that was asked for."""
-    options.refuse_options(args, "dtype shape order fractal_size valid", "a case, which has its own")
-    case = Case.load(args.first)
+def _compare(check: _Check, given: Rule | None, plot: Path | None) -> tuple[Comparison, Owners | None]:
+    from tqdm import tqdm  # slow to import, and no other command needs it
+
+    files = check.files
+    refuse_stale(files.output.path)
+    rule = _allowing_for_storage(given or check.tolerance, files)
+    owners, picture = _owners(check.plan) if check.plan else None, None
+    if plot:
+        options.refuse_overwriting(plot, [files.output.path, files.golden.path])
+        picture = ErrorMap(files.compared_shape, files.compared_range, plot)
+
+    # With disable=None, only a terminal shows the bar.
+    with tqdm(
+        desc="comparing",
+        total=files.size,
+        unit="",
+        unit_scale=True,
+        delay=QUIET_SECONDS,
+        leave=False,
+        disable=None,
+    ) as bar:
+        comparison = files.compare(rule, [each for each in (owners, picture) if each], bar.update)
+    if plot and picture:
+        options.write_outputs([(plot, picture.draw(report.headline(comparison)))])
+    if same_file(files.output.path, files.golden.path) and files.output.name == files.golden.name:
+        print(f"cannops: warning: {files.output.label} was compared with itself", file=sys.stderr)
+    return comparison, owners
+
+
+def _given_rule(args: argparse.Namespace) -> Rule | None:
+    bounds = {name: getattr(args, name) for name in vars(Tolerance()) if getattr(args, name) is not None}
+    return (
+        chosen_rule(Tolerance(**bounds), args.vendor_eps) if bounds or args.vendor_eps is not None else None
+    )
+
+
+def _checks_of_case(args: argparse.Namespace, given: Rule | None) -> list[_Check]:
+    """A check for each of the case's outputs, or for the one that was asked for."""
+    own = "dtype golden_dtype shape plan order fractal_size valid"
+    options.refuse_options(args, own, "a case, which has its own")
+    folder, case = args.first, Case.load(args.first)
     outputs = [output for output in case.outputs if args.only in (None, output.operand.name)]
-    if not outputs or (args.second and len(outputs) > 1):
+    if not outputs or ((args.second or args.plot) and len(outputs) > 1):
         names = ", ".join(y.name for y in case.subject.outputs)
         raise ValueError(f"--only must name one of the case's outputs: {names}")
-    comparisons = []
-    for (name, shape, dtype), file, golden_file, tolerance in outputs:
-        actual = DataFile.inspect(args.second or stored_file(args.first / file), dtype, shape)
-        golden = DataFile.inspect(stored_file(args.first / golden_file), dtype, shape)
-        if args.second is None and same_file(actual.path, golden.path):
-            raise ValueError(f"{actual.path} is a link to {golden.path}, so the two cannot differ")
-        comparisons.append((name, _compare(args, actual, golden, shape, tolerance, case.subject.tile)))
-    return comparisons
+    plan, tile = None, case.subject.tile
+    with contextlib.suppress(OSError, ValueError):  # a bad blob only leaves the cores unnamed
+        plan = with_blob_of_folder(case, folder).subject.plan
+
+    def check(of: Output) -> _Check:
+        name, shape, dtype = of.operand
+        output = DataFile.find(args.second or stored_file(folder / of.file))
+        output = output.completed(dtype, shape if args.start is None else None)
+        golden = DataFile.find(stored_file(folder / of.golden_file)).completed(dtype, shape)
+        if given is None:  # the case's tolerance counts ulp of its own dtype
+            output.check_dtype(dtype)
+        if args.second is None and same_file(output.path, golden.path):
+            raise ValueError(f"{output.path} is a link to {golden.path}, so the two cannot differ")
+        return _Check(name, FilePair(output, golden, shape, tile, _start(args, tile)), of.tolerance, plan)
+
+    return list(map(check, outputs))
 
 
-def _compare(
-    args: argparse.Namespace,
-    actual: DataFile,
-    golden: DataFile,
-    shape: tuple[int, ...],
-    tolerance: Tolerance,
-    tile: TileRegion | None,
-) -> Comparison:
-    refuse_stale(actual.path)
-    if given := {name: getattr(args, name) for name in vars(tolerance) if getattr(args, name) is not None}:
-        tolerance = Tolerance(**given)
-
-    with _progress_line() as progress:
-        comparison = compare_files(actual, golden, shape, tolerance, tile, progress)
-    if same_file(actual.path, golden.path):
-        print(f"cannops: warning: {actual.path} was compared with itself", file=sys.stderr)
-    return comparison
-
-
-def _two_files(args: argparse.Namespace) -> tuple[DataFile, DataFile, tuple[int, ...]]:
+def _check_of_two_files(args: argparse.Namespace) -> _Check:
     if args.second is None:
         raise ValueError(f"{args.first} is not a case's folder; give one, or an output and a golden file")
-    dtype = None if args.dtype is None else stored_dtype(args.dtype, "--dtype")
+    options.refuse_options(args, "only", "two files")
+    plan = args.plan and LaunchPlan.load(args.plan)
+    output, golden = DataFile.find(args.first), DataFile.find(args.second)
+    output_dtype, golden_dtype = _dtypes(args, output, golden, plan)
+
     # The golden file sets the measure, unless only the output has a header to tell of it.
-    told_by_output = args.first.suffix.lower() == ".npy" and args.second.suffix.lower() != ".npy"
-    model = DataFile.inspect(args.first if told_by_output else args.second, dtype, args.shape)
-    shape = model.shape if args.shape is None else args.shape
-    actual, golden = (
-        DataFile.inspect(path, native(model.dtype), shape) for path in (args.first, args.second)
+    shape = args.shape
+    if shape is None and golden.stored:
+        shape = golden.stored.shape
+    elif shape is None and output.stored and args.start is None:
+        shape = output.stored.shape
+    golden = golden.completed(golden_dtype, shape)
+    shape = golden.array.shape if shape is None else shape
+    if plan:
+        shape = _planned_shape(plan, shape, args.plan)
+    output = output.completed(output_dtype, shape if args.start is None else None)
+
+    tile = None
+    if (args.order, args.fractal_size, args.valid) != (None, None, None):
+        options.refuse_options(args, "plan", "tiles")
+        tile = tile_region(shape, output.array.dtype, *options.tile_options(args))
+    return _Check("", FilePair(output, golden, shape, tile, _start(args, tile)), Tolerance(), plan)
+
+
+def _dtypes(
+    args: argparse.Namespace, output: DataFile, golden: DataFile, plan: LaunchPlan | None
+) -> tuple[DType | None, DType | None]:
+    """A file that does not tell its dtype has the one given, or else that of the other file or the plan."""
+    dtype, golden_dtype = (
+        None if spelling is None else stored_dtype(spelling, option, COMPARABLE)
+        for option, spelling in (("--dtype", args.dtype), ("--golden-dtype", args.golden_dtype))
     )
-    return actual, golden, shape
+    # An option that no file needs is still a claim about one of them.
+    if golden_dtype is not None and golden.stated_dtype is not None:
+        golden.check_dtype(golden_dtype)
+    if (
+        dtype is not None
+        and output.stated_dtype is not None
+        and (golden.stated_dtype, golden_dtype) != (None, None)
+    ):
+        output.check_dtype(dtype)
+
+    def first_known(*choices: DType | None) -> DType | None:
+        return next((choice for choice in choices if choice is not None), None)
+
+    planned = plan.outputs[0].dtype if plan and len({each.dtype for each in plan.outputs}) == 1 else None
+    return (
+        first_known(dtype, planned, golden.stated_dtype, golden_dtype),
+        first_known(golden_dtype, dtype, output.stated_dtype, planned),
+    )
 
 
-@contextlib.contextmanager
-def _progress_line() -> Iterator[Callable[[float], None]]:
-    start, shown = time.monotonic(), ""
-
-    def show(fraction: float) -> None:
-        nonlocal shown
-        line = f"comparing: {fraction:4.0%}"
-        if line != shown and time.monotonic() - start >= QUIET_SECONDS and sys.stderr.isatty():
-            print(f"\r{line}", end="", file=sys.stderr, flush=True)
-            shown = line
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print(f"\r{' ' * len(shown)}\r", end="", file=sys.stderr, flush=True)
+def _planned_shape(plan: LaunchPlan, shape: tuple[int, ...], path: Path) -> tuple[int, ...]:
+    """Checks that files of `shape` can be the plan's output, and gives flat ones its shape."""
+    spec_of(plan).check_bounds(plan)
+    for output in plan.outputs:
+        if output.size == math.prod(shape):
+            return shape if len(shape) > 1 else output.shape
+    raise ValueError(
+        f"{path} plans an output of shape {plan.outputs[0].shape}, and the golden one has {shape}"
+    )
 
 
-def _as_json(comparison: Comparison) -> dict[str, Any]:
-    def number(value: Any) -> Any:
-        """JSON has no NaN or infinity, so those are strings."""
-        plain = value.item() if hasattr(value, "item") else value
-        return plain if math.isfinite(plain) else str(plain)
+def _start(args: argparse.Namespace, tile: object) -> int:
+    if tile is not None:
+        options.refuse_options(args, "start", "tiles")
+    return checked_int(args.start or 0, "--start")
 
-    def entry(difference: Difference) -> dict[str, Any]:
-        at, actual, expected, ulp = difference
-        return {"at": at, "actual": number(actual), "expected": number(expected), "ulp": number(ulp)}
 
-    return {
-        "match": not comparison.mismatches,
-        "compared": comparison.compared,
-        "mismatches": comparison.mismatches,
-        "tolerance": vars(comparison.tolerance),
-        "worst_ulp": number(comparison.worst_ulp),
-        "worst": comparison.worst and entry(comparison.worst),
-        "first": list(map(entry, comparison.first)),
-    }
+def _owners(plan: LaunchPlan) -> Owners | None:
+    shares = spec_of(plan).output_shares(plan)
+    return None if shares is None else Owners(shares)
+
+
+def _allowing_for_storage(rule: Rule, files: FilePair) -> Rule:
+    if not files.storage_error or not isinstance(rule, Tolerance):
+        return rule
+    _note(f"DumpTensor prints six decimals, so {files.storage_error:g} is added to atol")
+    return dataclasses.replace(rule, atol=rule.atol + files.storage_error)
+
+
+def _note(message: str) -> None:
+    print(f"cannops: note: {message}", file=sys.stderr)

@@ -61,7 +61,7 @@ def execute(args: argparse.Namespace) -> int:
     with stale_unless_finished(set(outputs).union(*stand_ins)):
         if folder:
             options.refuse_options(args, "compute", "a case, which has its own")
-            case = _with_blob_of_folder(Case.load(folder), folder)
+            case = with_blob_of_folder(Case.load(folder), folder)
             paths = args.inputs or case.input_files(folder)
         else:
             case, paths = Case.of(PlanSubject(LaunchPlan.load(args.source), args.compute)), args.inputs
@@ -118,7 +118,7 @@ def _load(device: Device, path: Path, name: str | None) -> Kernel:
     return device.load(path, name=name, magic=VECTOR_MAGIC if is_vector else None)
 
 
-def _with_blob_of_folder(case: Case, folder: Path) -> Case:
+def with_blob_of_folder(case: Case, folder: Path) -> Case:
     """A host program launches with the folder's blob, so an edit to that file counts here too."""
     if (plan := case.subject.plan) is None:
         return case

@@ -1,7 +1,7 @@
 """Compares a kernel's output with the expected one."""
 
 from cannops._base import public as _public
-from cannops.testing.comparison import assert_close
+from cannops.testing.assertions import assert_close
 
 __all__ = ["assert_close"]
 

@@ -18,8 +18,8 @@ from cannops._base.dtypes import Array
 from cannops._base.errors import suggestion
 from cannops._base.memory import allocate
 from cannops._base.writing import write_files
-from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import DataFile, array_contents
+from cannops.testing.rules import Tolerance
 from cannops.testing.subjects import UNPLANNED, PlanSubject, Subject, TileSubject
 from cannops.tiling.plan import STRUCTS, LaunchPlan, Operand, checked_operand, operand_as_json
 

@@ -1,23 +1,24 @@
-"""Arrays in files: headerless and little-endian, as the vendor's tests have them, or NumPy's .npy."""
+"""Arrays in files: headerless and little-endian, as the vendor's tests have them, or described by a header."""
 
+import contextlib
 import dataclasses
 import io
 import math
-import warnings
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
-from cannops._base.dtypes import BFLOAT16, SCALARS, Array, DType, as_c_dtype, as_dtype, native
-from cannops._base.files import naming_file
-from cannops._base.memory import allocate
+from cannops._base.dtypes import SCALARS, Array, DType, as_c_dtype, as_dtype
+from cannops._base.errors import suggestion
 from cannops._base.writing import Contents
 from cannops.ops.formats.layout import TileLayout
-from cannops.testing.comparison import CHUNK, Comparison, Tolerance
-from cannops.tiling.plan import checked_operand
+from cannops.testing import containers
+from cannops.testing.containers import StoredArray
+from cannops.testing.measures import COMPARABLE
 
-NPY_HEADER_BYTES = 16384  # more than NumPy accepts
+LISTED_NAMES = 20  # of a file's arrays, in a message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,126 +42,147 @@ class TileRegion:
 
 @dataclasses.dataclass(frozen=True)
 class DataFile:
-    """A file whose length has been checked against its shape and dtype, and that has not yet been read."""
+    """An array in a file, whose elements have not yet been read."""
 
     path: Path
-    shape: tuple[int, ...]
-    dtype: DType
-    header_bytes: int = 0
-    fortran_order: bool = False
+    name: str | None  # as the user picked it from the file's arrays
+    stored: StoredArray | None  # None until a headerless file is given its dtype
 
     @classmethod
-    def inspect(cls, path: Path, dtype: DType | None, shape: tuple[int, ...] | None) -> "DataFile":
-        """What is None is taken from the file, if the file can tell."""
-        length = path.stat().st_size
+    def find(cls, reference: Path) -> "DataFile":
+        """The array that FILE holds, or with FILE:NAME one of its several."""
+        path, name = _split_reference(reference)
+        path.stat()  # for the system's own account of a missing file
         if not path.is_file():
             raise ValueError(f"{path} is not a regular file")
-        if path.suffix.lower() == ".npy":
-            file = cls._from_npy_header(path)
-            if dtype is not None and native(file.dtype) != dtype:
-                raise TypeError(f"{path} holds {file.dtype}; expected {dtype}")
-        elif dtype is None:
-            raise ValueError(f"{path} has no header, so its dtype must be given")
-        elif shape is None and length % dtype.itemsize:
-            raise ValueError(f"{path} has {length} bytes, which is not a whole number of {dtype} elements")
-        else:
-            file = cls(path, (length // dtype.itemsize,) if shape is None else shape, dtype)
-
-        # A flat array may stand for any shape, as a headerless file does.
-        if shape is not None and file.shape != shape and min(len(shape), len(file.shape)) > 1:
-            raise ValueError(f"{path} has shape {file.shape}; expected {shape}")
-        for expected in (file.shape, file.shape if shape is None else shape):
-            needed = math.prod(expected) * file.dtype.itemsize
-            if length - file.header_bytes != needed:
-                found = f"{length - file.header_bytes} bytes of data"
-                raise ValueError(f"{path} has {found}, but {file.dtype} of shape {expected} takes {needed}")
-        return file
+        with _naming(str(path)):
+            listing = containers.list_arrays(path)
+        if listing is None:
+            if name is not None:
+                raise ValueError(f"{path} has no header, so it holds no array named {name!r}")
+            return cls(path, None, None)
+        chosen = listing[_chosen_name(path, list(listing), name)]
+        with _naming(str(reference)):
+            stored = chosen()
+            if stored.dtype != containers.UNNAMED_BYTE:
+                as_dtype(stored.dtype, "its dtype", COMPARABLE)
+        return cls(path, name, stored)
 
     @classmethod
-    def _from_npy_header(cls, path: Path) -> "DataFile":
-        npy = np.lib.format
-        with path.open("rb") as file:
-            header = io.BytesIO(file.read(NPY_HEADER_BYTES))
-        try:
-            major, _ = npy.read_magic(header)
-            if major not in (1, 2, 3):
-                raise ValueError(f"its version, {major}, is unknown")
-            read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                shape, fortran_order, dtype = read_header(header)
-        except Exception as error:  # a header is a Python literal, and NumPy passes on whatever that raises
-            raise ValueError(f"{path} is not a .npy file: {error}") from None
-        if dtype == np.dtype("V2"):  # all that .npy records of bfloat16
-            dtype = BFLOAT16
-        as_dtype(dtype, f"the dtype of {path}", SCALARS)
-        with naming_file(path):
-            shape = checked_operand(("array", shape, dtype), "array").shape
-        return cls(path, shape, dtype, header.tell(), fortran_order)
+    def inspect(cls, reference: Path, dtype: DType, shape: tuple[int, ...]) -> "DataFile":
+        """The array of a file, which must have this dtype and fit this shape."""
+        file = cls.find(reference).completed(dtype, shape)
+        file.check_dtype(dtype)
+        return file
 
     @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def label(self) -> str:
+        return str(self.path) if self.name is None else f"{self.path}:{self.name}"
+
+    @property
+    def stated_dtype(self) -> DType | None:
+        """The dtype, if the file tells."""
+        is_stated = self.stored is not None and self.stored.dtype != containers.UNNAMED_BYTE
+        return self.array.dtype if is_stated else None
+
+    @property
+    def array(self) -> StoredArray:
+        assert self.stored is not None, "a headerless file must be completed first"
+        return self.stored
+
+    def completed(self, dtype: DType | None, shape: tuple[int, ...] | None) -> "DataFile":
+        """Supplies the dtype, if the file does not tell, and checks that its elements fill `shape`, if given."""
+        with _naming(self.label):
+            stored = (
+                self._headerless(dtype, shape) if self.stored is None else _with_dtype(self.stored, dtype)
+            )
+            if shape is not None and stored.shape != shape:
+                # A flat array may stand for any shape, as a headerless file does.
+                if min(len(shape), len(stored.shape)) > 1:
+                    raise ValueError(f"it has shape {stored.shape}; expected {shape}")
+                containers.check_length(math.prod(stored.shape) * stored.dtype.itemsize, shape, stored.dtype)
+        return dataclasses.replace(self, stored=stored)
+
+    def check_dtype(self, dtype: DType) -> None:
+        if self.array.dtype != dtype:
+            raise TypeError(f"{self.label} holds {self.array.dtype}; expected {dtype}")
+
+    def pieces(self) -> Iterator[Array]:
+        """The elements in C order, as flat arrays in this machine's byte order."""
+        with _naming(self.label):
+            yield from self.array.pieces()
 
     def read(self) -> Array:
-        flat = next(self.chunks(self.size or 1), np.empty(0, native(self.dtype)))
-        return flat.reshape(self.shape, order="F" if self.fortran_order else "C")
+        with _naming(self.label):
+            return containers.read_whole(self.array).reshape(self.array.shape)
 
-    def chunks(self, length: int) -> Iterator[Array]:
-        """The stored elements, `length` at a time, in this machine's byte order."""
-        with self.path.open("rb") as file:
-            file.seek(self.header_bytes)
-            for start in range(0, self.size, length):
-                chunk = allocate((min(length, self.size - start),), self.dtype)
-                if file.readinto(chunk.view(np.uint8).data) != chunk.nbytes:
-                    raise ValueError(f"{self.path} became shorter while it was read")
-                yield chunk.astype(native(self.dtype), copy=False)
+    def _headerless(self, dtype: DType | None, shape: tuple[int, ...] | None) -> StoredArray:
+        length = self.path.stat().st_size
+        if dtype is None:
+            raise ValueError("it has no header, so its dtype must be given")
+        if shape is None:
+            if length % dtype.itemsize:
+                raise ValueError(f"it has {length} bytes, which is not a whole number of {dtype} elements")
+            shape = (length // dtype.itemsize,)
+        containers.check_length(length, shape, dtype)
+        return containers.flat_array(self.path, 0, shape, dtype)
 
 
-def stored_dtype(spelling: str, name: str) -> DType:
+def _with_dtype(stored: StoredArray, dtype: DType | None) -> StoredArray:
+    if stored.dtype != containers.UNNAMED_BYTE:
+        return stored
+    if dtype is None or dtype.itemsize != 1:
+        raise ValueError("it does not record which 8-bit type it holds, so its dtype must be given")
+    return stored._replace(dtype=dtype, pieces=lambda: (piece.view(dtype) for piece in stored.pieces()))
+
+
+def _split_reference(reference: Path) -> tuple[Path, str | None]:
+    """Both a file's name and an array's may hold colons, so the longest part that is a file is the file."""
+    text = str(reference)
+    cuts = [index for index, character in enumerate(text) if character == ":"]
+    if not os.path.exists(text):
+        for cut in reversed(cuts):
+            if os.path.isfile(text[:cut]):
+                return Path(text[:cut]), text[cut + 1 :]
+    return reference, None
+
+
+def _chosen_name(path: Path, names: list[str], name: str | None) -> str:
+    if not names:
+        raise ValueError(f"{path} holds no arrays")
+    if name in names or (name is None and len(names) == 1):
+        return names[0] if name is None else name
+    listed = ", ".join(names[:LISTED_NAMES]) + ", ..." * (len(names) > LISTED_NAMES)
+    if name is None:
+        raise ValueError(f"{path} holds {len(names)} arrays ({listed}); pick one, as in {path}:{names[0]}")
+    hint = suggestion(name, names)
+    raise ValueError(f"{path} holds no array {name!r}; {hint if hint.endswith('?') else f'it has {listed}'}")
+
+
+@contextlib.contextmanager
+def _naming(label: str) -> Iterator[None]:
+    """Makes a reader's complaint name the file. One that begins with "it" has the name in place of that."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        text = str(error)
+        message = label + text.removeprefix("it") if text.startswith("it ") else f"{label}: {text}"
+        raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from None
+
+
+def stored_dtype(spelling: str, name: str, allowed: Collection[DType] = SCALARS) -> DType:
     """The dtype of a data file, from NumPy's name for it or from C's, which wins: "float" is float32."""
     if spelling.startswith(">"):
         raise ValueError(f"{name} {spelling} is big-endian, and headerless files are little-endian")
-    return as_c_dtype(spelling, name)
+    return as_c_dtype(spelling, name, allowed)
 
 
 def array_contents(path: Path, array: Array) -> Contents:
     """The bytes that store `array` under this name: NumPy's format for .npy, and otherwise no header."""
+    if (suffix := path.suffix.lower()) in containers.READERS and suffix != ".npy":
+        raise ValueError(f"{path}: {suffix} files are only read; name the output .npy, or .bin for no header")
     # np.save is of no use here: it writes through C's stdio, and misses an error in the last block.
     array, header = np.asarray(array, order="C"), io.BytesIO()
-    if path.suffix.lower() == ".npy":
+    if suffix == ".npy":
         np.lib.format.write_array_header_1_0(header, np.lib.format.header_data_from_array_1_0(array))
     return [header.getvalue(), array.reshape(-1).view(np.uint8).data]
-
-
-def compare_files(
-    actual: DataFile,
-    expected: DataFile,
-    shape: tuple[int, ...],
-    tolerance: Tolerance,
-    tile: TileRegion | None,
-    progress: Callable[[float], None],
-) -> Comparison:
-    """Streams two files of `shape`, holding a chunk or one tile of each, and reports the fraction done."""
-    for file in actual, expected:
-        if file.fortran_order:
-            raise ValueError(f"{file.path} is in Fortran order; save np.ascontiguousarray of it")
-    if not expected.size:
-        raise ValueError(f"nothing was compared: {actual.path} and {expected.path} hold no elements")
-    if tile is not None and 0 in tile.valid:
-        raise ValueError(f"nothing was compared: the valid region, {tile.valid}, is empty")
-    dtype = native(expected.dtype)
-    if tile is None:
-        comparison, unit, offsets = Comparison(shape, dtype, tolerance), 1, None
-    else:
-        comparison = Comparison((*shape[:-2], *tile.valid), dtype, tolerance)
-        unit, offsets = shape[-2] * shape[-1], tile.offsets()
-
-    length, done = max(CHUNK // unit, 1) * unit, 0
-    for got, wanted in zip(actual.chunks(length), expected.chunks(length), strict=True):
-        done += got.size
-        if offsets is not None:
-            got, wanted = (each.reshape(-1, unit).take(offsets, axis=1).reshape(-1) for each in (got, wanted))
-        comparison.update(got, wanted)
-        progress(done / expected.size)
-    return comparison

@@ -14,8 +14,8 @@ from cannops.ops.run import run
 from cannops.ops.sigmoid import sigmoid
 from cannops.ops.tiles import instructions
 from cannops.ops.tiles.tile import Tile
-from cannops.testing.comparison import Tolerance
 from cannops.testing.datafiles import TileRegion
+from cannops.testing.rules import Tolerance
 from cannops.tiling.arguments import checked_dtype, checked_shape
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.sigmoid import DTYPES as SIGMOID_DTYPES

@@ -14,7 +14,7 @@ import pytest
 
 from cannops import npu
 from cannops.cli import compare
-from cannops.testing import datafiles
+from cannops.testing import pairs
 
 SAMPLE = Path(__file__).parents[1] / "data" / "case_v1.json"
 TILES = "--shape 2,16,32 --dtype int16 --order NZ --valid 3,18"
@@ -124,7 +124,7 @@ def test_sigmoid_cases_pass_the_devices_stepwise_formula_and_no_cruder_one(cli, 
 
 @pytest.mark.parametrize("op", ["tadd", "tsub", "tmul", "tmax", "tmin"])
 def test_tile_cases_count_the_valid_region_at_logical_coordinates(cli, op, monkeypatch):
-    monkeypatch.setattr(datafiles, "CHUNK", 100)
+    monkeypatch.setattr(pairs, "CHUNK", 100)
     cli.ok(f"case {op} {TILES} -o case")
     cli.ok("run case")
     cli.ok("compare case")
@@ -183,7 +183,7 @@ def test_npy_files(cli, gcd_case):
     cli.ok("run case -o y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), golden, strict=True)
     cli.ok("compare case y.npy")
-    assert "Fortran order" in cli.error("compare case case/x1.npy")
+    assert cli("compare case case/x1.npy --json").json["mismatches"] == np.count_nonzero(x1 != golden)
     for wrong, cause in (
         (x1.T, "has shape (7, 5)"),
         (x2, "28 bytes"),
@@ -222,7 +222,7 @@ def test_compare_streams_and_shows_progress_only_on_a_terminal(cli, monkeypatch)
     finally:
         tracemalloc.stop()
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
-    assert "\rcomparing:  50%" in cli.ok("compare a b --dtype int16").err
+    assert "\rcomparing:   0%" in cli.ok("compare a b --dtype int16").err
 
 
 def test_no_cpu_result_stands_in_for_a_missing_npu(cli, gcd_case):

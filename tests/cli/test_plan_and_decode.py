@@ -17,14 +17,26 @@ GCD = "plan gcd 2,3 3 --dtype int32 --soc 910B4"
 
 
 @pytest.mark.skipif(not MANUAL.exists(), reason="needs the docs folder")
-def test_the_manuals_sessions(cli):
-    sessions = "".join(re.findall(r"```console\n(.*?)```", MANUAL.read_text(), re.DOTALL))
-    steps = re.findall(r"^\$ cannops (.*)\n((?:[^$].*\n)*)", sessions, re.MULTILINE)
-    assert len(steps) == sessions.count("$ ") > 0
-    for command, shown in steps:
-        result = cli(command)
-        assert (result.status == 2) == ("error:" in shown), result
-        assert doctest.OutputChecker().check_output(shown, result.out + result.err, doctest.ELLIPSIS), result
+@pytest.mark.parametrize("page", [MANUAL.name, "comparing.md"])
+def test_the_manuals_sessions(cli, page):
+    namespace = {}
+    blocks = re.findall(r"```(console|python)\n(.*?)```", MANUAL.with_name(page).read_text(), re.DOTALL)
+    assert blocks
+    for language, block in blocks:
+        if language == "python":
+            if ">>>" not in block:  # it writes the files for the next commands
+                exec(block, namespace)
+            continue
+        steps = re.findall(r"^\$ cannops (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE)
+        assert len(steps) == block.count("$ ") > 0
+        for command, shown in steps:
+            if "--plot" in command:
+                pytest.importorskip("matplotlib")
+            result = cli(command)
+            assert (result.status == 2) == ("error:" in shown), result
+            assert doctest.OutputChecker().check_output(shown, result.out + result.err, doctest.ELLIPSIS), (
+                result
+            )
 
 
 def test_python_m_passes_on_the_exit_status():

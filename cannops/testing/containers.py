@@ -1,0 +1,277 @@
+"""The files that say what arrays they hold: .npy, .npz, .safetensors, .pt and DumpTensor's text.
+
+Each reader lists a file's arrays by name. An array is examined only once it is picked, so one that cannot be
+compared does not spoil the others, and its elements are read only as they are needed.
+"""
+
+import contextlib
+import functools
+import io
+import json
+import math
+import re
+import warnings
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from cannops._base.arrays import as_array
+from cannops._base.checks import checked_shape
+from cannops._base.dtypes import BFLOAT16, INT64_MAX, Array, DType, native
+from cannops._base.extras import import_extra
+from cannops._base.memory import allocate
+from cannops.testing import streams
+from cannops.testing.measures import COMPARABLE
+from cannops.testing.verdict import CHUNK
+from cannops.tiling.dumps.tensors import PRINT_ERROR, DumpedTensor, read_tensors
+
+NPY_HEADER_BYTES = 16384  # more than NumPy accepts
+MAX_NESTING = 32  # of the dicts and lists in a .pt file
+TEXT_SUFFIXES = (".txt", ".log")
+SEARCHED_BYTES = 1 << 20  # of a file with an unknown suffix, for a DumpTensor header
+SAFE_TORCH = (2, 6)  # before this version, a crafted file ran code in spite of weights_only (CVE-2025-32434)
+
+_BY_NAME = {dtype.name: dtype for dtype in COMPARABLE}
+_SAFETENSORS_DTYPES = {
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+}
+# np.save writes these codes for two of ml_dtypes' types, and NumPy cannot read them back.
+_UNREADABLE_NPY_CODES = {b"'<f1'": "float8_e5m2", b"'<c4'": "complex32"}
+UNNAMED_BYTE = np.dtype("V1")  # all that .npy records of the other 8-bit floats
+
+
+class StoredArray(NamedTuple):
+    """`pieces()` gives the elements in C order. Storing them may have changed each by `storage_error`."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    pieces: Callable[[], Iterator[Array]]
+    storage_error: float = 0.0
+
+
+Listing: TypeAlias = Mapping[str, Callable[[], StoredArray]]
+
+
+def list_arrays(path: Path) -> Listing | None:
+    """The arrays of a file, or None if it is headerless."""
+    suffix = path.suffix.lower()
+    if suffix in READERS:
+        return READERS[suffix](path)
+    if suffix == ".bin":
+        return None
+    with path.open("rb") as file:
+        head = file.read(SEARCHED_BYTES)
+    if suffix in TEXT_SUFFIXES or b"DumpTensor" in head:
+        if tensors := read_tensors(path):
+            return {tensor.name: functools.partial(_dumped_array, tensor) for tensor in tensors}
+        if head.isascii() and b"\0" not in head:
+            raise ValueError("it is text with no DumpTensor header; name a headerless file .bin")
+    return None
+
+
+def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: DType) -> StoredArray:
+    """An array that lies in C order from byte `offset` of a file."""
+
+    def pieces() -> Iterator[Array]:
+        with path.open("rb") as file:
+            file.seek(offset)
+            yield from streams.pieces_of_stream(file, dtype, math.prod(shape), CHUNK)
+
+    return StoredArray(shape, native(dtype), pieces)
+
+
+def check_length(length: int, shape: tuple[int, ...], dtype: DType) -> None:
+    if length != (needed := math.prod(shape) * dtype.itemsize):
+        raise ValueError(f"it has {length} bytes of data, but {dtype} of shape {shape} takes {needed}")
+
+
+def _in_memory(array: Array, storage_error: float = 0.0) -> StoredArray:
+    pieces = functools.partial(streams.pieces_of_array, array, CHUNK)
+    return StoredArray(array.shape, native(array.dtype), pieces, storage_error)
+
+
+@contextlib.contextmanager
+def _parsing(kind: str) -> Iterator[None]:
+    """Other libraries' parsers raise errors of any class for a damaged file."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except Exception as error:
+        raise ValueError(
+            f"it is not a {kind} file, or is damaged: {str(error)[:300] or repr(error)}"
+        ) from None
+
+
+class _NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+    is_transposed: bool
+    length: int
+
+
+def _read_npy_header(head: bytes, file_length: int) -> _NpyHeader:
+    named = None
+    for code, name in _UNREADABLE_NPY_CODES.items():
+        if code in head.partition(b"}")[0] and name in _BY_NAME:
+            head, named = head.replace(code, b"'|u1'", 1), _BY_NAME[name]
+    npy, header = np.lib.format, io.BytesIO(head)
+    with _parsing(".npy"):
+        major, _ = npy.read_magic(header)
+        if major not in (1, 2, 3):
+            raise ValueError(f"its version, {major}, is unknown")
+        read_header = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(header)
+    if named is not None:
+        dtype = named
+    elif dtype == np.dtype("V2"):  # all that .npy records of bfloat16
+        dtype = BFLOAT16
+    if dtype.hasobject:
+        raise TypeError("it holds Python objects, which are never loaded; save an array of numbers")
+    shape = checked_shape(shape, "its shape")
+    if math.prod(filter(None, shape)) * dtype.itemsize > INT64_MAX:  # NumPy refuses even an empty array then
+        raise ValueError(f"it has shape {shape}, which is more than can be addressed")
+    check_length(file_length - header.tell(), shape, dtype)
+    return _NpyHeader(shape, dtype, fortran_order and len(shape) > 1 and 0 not in shape, header.tell())
+
+
+def _list_npy(path: Path) -> Listing:
+    with path.open("rb") as file:
+        shape, dtype, is_transposed, offset = _read_npy_header(
+            file.read(NPY_HEADER_BYTES), path.stat().st_size
+        )
+    stored = flat_array(path, offset, shape, dtype)
+    if is_transposed:
+        stored = stored._replace(pieces=lambda: streams.pieces_of_fortran_file(path, offset, shape, dtype))
+    return {path.stem: lambda: stored}
+
+
+def _list_npz(path: Path) -> Listing:
+    with _parsing(".npz"), zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+    return {each.filename.removesuffix(".npy"): functools.partial(_npz_array, path, each) for each in members}
+
+
+def _npz_array(path: Path, member: zipfile.ZipInfo) -> StoredArray:
+    with _parsing(".npz"), zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        head = file.read(NPY_HEADER_BYTES)
+    shape, dtype, is_transposed, offset = _read_npy_header(head, member.file_size)
+
+    def stored_pieces() -> Iterator[Array]:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            assert isinstance(file, io.BufferedIOBase)
+            file.read(offset)
+            pieces = streams.pieces_of_stream(file, dtype, math.prod(shape), CHUNK)
+            for _ in range(0, math.prod(shape), CHUNK):
+                with _parsing(".npz"):
+                    piece = next(pieces)
+                yield piece
+
+    stored = StoredArray(shape, native(dtype), stored_pieces)
+    # A compressed member cannot be read out of order, so one in Fortran order is loaded whole.
+    return _in_memory(read_whole(stored).reshape(shape, order="F")) if is_transposed else stored
+
+
+def read_whole(stored: StoredArray) -> Array:
+    """All the elements, as a flat array."""
+    whole, filled = allocate((math.prod(stored.shape),), stored.dtype), 0
+    for piece in stored.pieces():
+        whole[filled : filled + piece.size] = piece
+        filled += piece.size
+    return whole
+
+
+def _list_safetensors(path: Path) -> Listing:
+    safetensors = import_extra("safetensors", "files", "reading a .safetensors file")
+    # The library checks the header against the file. It gives NumPy no float8, so the bytes are read here.
+    with _parsing(".safetensors"), safetensors.safe_open(path, "numpy") as checked, path.open("rb") as file:
+        names = checked.keys()
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        data_start = file.tell()
+
+    def array(name: str) -> StoredArray:
+        entry = header[name]
+        dtype = _BY_NAME.get(_SAFETENSORS_DTYPES.get(entry["dtype"], ""))
+        if dtype is None:
+            raise TypeError(f"it holds {entry['dtype']}, which cannot be compared")
+        return flat_array(path, data_start + entry["data_offsets"][0], tuple(entry["shape"]), dtype)
+
+    return {name: functools.partial(array, name) for name in names}
+
+
+def _list_torch(path: Path) -> Listing:
+    torch = import_extra("torch", None, "reading a .pt file")
+    if torch.__version__ < SAFE_TORCH:
+        raise ValueError(
+            f"PyTorch {torch.__version__} can be made to run code from a .pt file; "
+            "use 2.6 or later, or save a .safetensors or .npy file"
+        )
+    with _parsing("PyTorch"):
+        try:
+            loaded = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
+        except Exception as error:
+            if "weights_only" not in str(error):
+                raise
+            loaded = error
+    if isinstance(loaded, Exception):  # PyTorch's own message advises turning the protection off
+        needed = re.search(r"GLOBAL (\S+)", str(loaded))
+        raise ValueError(
+            f"it is not a file of plain tensors{f' (it needs {needed[1]})' if needed else ''}, and loading "
+            "anything else could run code; save tensor.cpu(), or a dict or list of tensors"
+        )
+
+    def array(tensor: Any) -> StoredArray:
+        return _in_memory(as_array(tensor.detach(), "it"))
+
+    tensors = _named_tensors(loaded, torch.Tensor, (), set())
+    listing: dict[str, Callable[[], StoredArray]] = {}
+    for keys, tensor in tensors:
+        name = ".".join(keys) or path.stem
+        while name in listing:  # as for {"a.b": x, "a": {"b": y}}
+            name += "'"
+        listing[name] = functools.partial(array, tensor)
+    return listing
+
+
+def _named_tensors(
+    value: Any, tensor_type: type, keys: tuple[str, ...], seen: set[int]
+) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The tensors in nested dicts, lists and tuples, each with the keys that lead to it."""
+    if isinstance(value, tensor_type):
+        yield keys, value
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen:  # a list can contain itself
+        if len(keys) == MAX_NESTING:
+            raise ValueError(f"its dicts and lists nest more than {MAX_NESTING} deep")
+        seen.add(id(value))
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _named_tensors(member, tensor_type, (*keys, str(key)), seen)
+
+
+def _dumped_array(tensor: DumpedTensor) -> StoredArray:
+    array = tensor.array()
+    if tensor.dtype_name.startswith("float8"):  # these are read as float32
+        array = array.astype(_BY_NAME.get(tensor.dtype_name, array.dtype))
+    # Printing rounds once, and reading the digits back into the dtype may round as much again.
+    return _in_memory(array, 0.0 if array.dtype.kind in "iub" else 2 * PRINT_ERROR)
+
+
+READERS: dict[str, Callable[[Path], Listing]] = {
+    ".npy": _list_npy,
+    ".npz": _list_npz,
+    ".safetensors": _list_safetensors,
+    ".pt": _list_torch,
+    ".pth": _list_torch,
+}

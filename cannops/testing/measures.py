@@ -1,0 +1,87 @@
+"""How far computed numbers are from the expected ones: in ulp, absolutely and relatively."""
+
+import dataclasses
+
+import ml_dtypes
+import numpy as np
+
+from cannops._base.dtypes import FLOATS, INTEGERS, SCALARS, Array, DType
+
+
+def _of_ml_dtypes(prefix: str) -> list[DType]:
+    """Which of these types there are depends on the version of ml_dtypes."""
+    return [np.dtype(getattr(ml_dtypes, name)) for name in dir(ml_dtypes) if name.startswith(prefix)]
+
+
+FLOAT8S = tuple(_of_ml_dtypes("float8_"))
+REALS = (*FLOAT8S, *FLOATS)
+COMPLEXES = (*_of_ml_dtypes("complex32"), np.dtype("complex64"), np.dtype("complex128"))
+COMPARABLE = (*SCALARS, *FLOAT8S, *COMPLEXES)
+
+_ZERO_RANK = np.uint64(1 << 63)
+
+
+def is_wider(wide: DType, narrow: DType) -> bool:
+    """Whether `wide` holds the same kind of number as `narrow`, in more bits."""
+    if wide in INTEGERS and narrow in INTEGERS:
+        return wide != narrow and bool(np.can_cast(narrow, wide))
+    same_kind = any(wide in kind and narrow in kind for kind in (REALS, COMPLEXES))
+    return same_kind and wide.itemsize > narrow.itemsize
+
+
+@dataclasses.dataclass(frozen=True)
+class Errors:
+    """The distances between pairs of numbers. Each member has one element for each pair."""
+
+    actual: Array  # as float64 or complex128
+    expected: Array
+    finite: Array  # both numbers are
+    same_special: Array  # both are NaN, or both are one infinity
+    absolute: Array  # only meaningful where `finite`
+    steps: Array  # representable values of the actual dtype between the two, as uint64
+    unbounded: Array  # where steps are no measure, as between a NaN and a number
+
+    @classmethod
+    def between(cls, actual: Array, expected: Array) -> "Errors":
+        """Measures two flat arrays. The dtype of `expected` is that of `actual`, or a wider one."""
+        whole = actual.dtype.kind in "iub"
+        double = np.complex128 if actual.dtype in COMPLEXES else np.float64
+        with np.errstate(all="ignore"):
+            got, wanted = actual.astype(double), expected.astype(double)
+            # A wider golden value is rounded to count ulp, and may overflow then.
+            rounded = expected if whole or expected.dtype == actual.dtype else wanted.astype(actual.dtype)
+            steps = _steps(actual.astype(rounded.dtype, copy=False), rounded)
+            # float64 cannot tell large integers apart, but their steps are their distance.
+            absolute = steps if whole else np.abs(got - wanted)
+            finite = np.isfinite(got) & np.isfinite(wanted)
+            same_special = ~finite & ((np.isnan(got) & np.isnan(wanted)) | (got == wanted))
+            unbounded = ~(finite & np.isfinite(rounded.astype(double)) | same_special)
+        steps[same_special] = 0
+        return cls(got, wanted, finite, same_special, absolute, steps, unbounded)
+
+    def relative(self) -> Array:
+        """The absolute errors over the expected magnitudes, and 0 where that is zero or a number not finite."""
+        defined = self.finite & (self.expected != 0)
+        with np.errstate(all="ignore"):
+            return np.where(defined, self.absolute / np.abs(self.expected), 0)
+
+
+def _steps(first: Array, second: Array) -> Array:
+    """The representable values between each pair. Of a complex number, the worse part counts."""
+    if first.dtype in COMPLEXES:
+        part = f"f{first.itemsize // 2}"
+        by_part = _steps(first.view(part), second.view(part))
+        return np.asarray(np.maximum(by_part[0::2], by_part[1::2]))
+    ranks = _ranks(first), _ranks(second)
+    return np.asarray(np.maximum(*ranks) - np.minimum(*ranks))
+
+
+def _ranks(values: Array) -> Array:
+    """Each value's place, as a uint64, among all values of its dtype in order. The two zeros share one."""
+    if values.dtype not in REALS:
+        return values.astype(np.uint64) ^ _ZERO_RANK if values.dtype.kind == "i" else values.astype(np.uint64)
+    bits = values.view(f"u{values.itemsize}").astype(np.uint64)
+    if values.dtype.name.endswith("fnu"):  # an unsigned float, such as the scale of an MX format
+        return bits
+    sign = np.uint64(1 << (8 * values.itemsize - 1))
+    return np.where(bits & sign, _ZERO_RANK - (bits ^ sign), _ZERO_RANK + bits)

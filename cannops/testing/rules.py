@@ -1,0 +1,103 @@
+"""The two rules by which an output passes: a tolerance for every element, and the vendor's."""
+
+import dataclasses
+import math
+import reprlib
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from cannops._base.dtypes import Array
+from cannops.testing.measures import Errors
+
+
+def _check_bound(value: Any, name: str) -> None:
+    if not isinstance(value, int | float | np.integer | np.floating):
+        raise TypeError(f"{name} must be a number; got {type(value).__name__}")
+    # An int can be finite and still too large for a float.
+    if not 0 <= value < (sys.float_info.max if isinstance(value, int) else math.inf):
+        raise ValueError(f"{name} must be finite and not negative; got {reprlib.repr(value)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """Two finite numbers match if they are at most `ulp` steps apart, or `atol + rtol * abs(expected)`."""
+
+    ulp: float = 0
+    rtol: float = 0.0
+    atol: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            _check_bound(value, name)
+
+    @property
+    def exact(self) -> bool:
+        return not (self.ulp or self.rtol or self.atol)
+
+    def mismatches(self, errors: Errors) -> Array:
+        """Which pairs fail. An exact comparison is only asked about pairs whose bits differ."""
+        if self.exact:
+            return np.asarray(~(np.isnan(errors.actual) & np.isnan(errors.expected)))
+        with np.errstate(all="ignore"):
+            near = errors.absolute <= self.atol + self.rtol * np.abs(errors.expected)
+        if self.ulp:
+            near |= ~errors.unbounded & (errors.steps <= np.uint64(min(int(self.ulp), 2**64 - 1)))
+        return np.asarray(~(errors.same_special | (errors.finite & near)))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value:g}" for name, value in vars(self).items() if value) or "exact"
+
+
+@dataclasses.dataclass(frozen=True)
+class VendorRule:
+    """The rule of PTO's kernel tests, worked in float32 as they do, so that the two verdicts agree.
+
+    An element fails if its absolute and its relative error both exceed `vendor_eps`, or if only one of the
+    pair is NaN. A share `vendor_eps` of the elements may fail, and only so many may be zero by mistake.
+    """
+
+    vendor_eps: float
+
+    exact = False
+    MOST_ZEROED = 1000
+    ZERO = 1e-6  # the largest magnitude that counts as zero
+
+    def __post_init__(self) -> None:
+        _check_bound(self.vendor_eps, "vendor_eps")
+        if self.vendor_eps >= 1 or np.float32(self.vendor_eps) == 1:
+            raise ValueError(f"vendor_eps must be below 1, or every element may fail; got {self.vendor_eps}")
+
+    def mismatches(self, errors: Errors) -> Array:
+        eps = np.float32(self.vendor_eps)
+        with np.errstate(all="ignore"):
+            got, wanted = errors.actual.astype(np.float32), errors.expected.astype(np.float32)
+            absolute = np.abs(got - wanted)
+            far = (absolute > eps) & (absolute / np.abs(wanted) > eps)
+        return np.asarray(far | (np.isnan(got) != np.isnan(wanted)))
+
+    def count_zeroed(self, errors: Errors) -> int:
+        """How many elements are zero where the expected one is not."""
+        return int(
+            np.count_nonzero((np.abs(errors.actual) <= self.ZERO) & (np.abs(errors.expected) > self.ZERO))
+        )
+
+    def forgiven(self, count: int) -> int:
+        """How many of `count` elements may fail."""
+        return int(np.float32(count) * np.float32(self.vendor_eps))
+
+    def __str__(self) -> str:
+        return f"vendor_eps={self.vendor_eps:g}"
+
+
+Rule: TypeAlias = Tolerance | VendorRule
+
+
+def chosen_rule(tolerance: Tolerance, vendor_eps: float | None) -> Rule:
+    """The vendor's rule if it is asked for, and otherwise the tolerance."""
+    if vendor_eps is None:
+        return tolerance
+    if not tolerance.exact:
+        raise ValueError("the vendor's rule replaces ulp, rtol and atol; give it or them")
+    return VendorRule(vendor_eps)

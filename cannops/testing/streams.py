@@ -1,0 +1,88 @@
+"""An array's elements in C order, as flat pieces in this machine's byte order, however they are stored."""
+
+import io
+import math
+import mmap
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+
+from cannops._base.dtypes import Array, DType, native
+from cannops._base.memory import allocate
+
+# Of a Fortran-ordered file, this much is gathered in one pass, and this much is mapped at a time.
+SLAB_BYTES = 1 << 26
+
+
+def pieces_of_array(array: Array, length: int) -> Iterator[Array]:
+    """Pieces of `length` elements, and then the rest. No more than one piece is ever copied."""
+    flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+    for start in range(0, array.size, length):
+        yield np.ascontiguousarray(flat[start : start + length], native(array.dtype))
+
+
+def pieces_of_stream(file: io.BufferedIOBase, dtype: DType, count: int, length: int) -> Iterator[Array]:
+    """The next `count` elements of a file, `length` at a time."""
+    for start in range(0, count, length):
+        piece = allocate((min(length, count - start),), dtype)
+        if file.readinto(piece.view(np.uint8).data) != piece.nbytes:
+            raise ValueError("it ends before its last element")
+        yield piece.astype(native(dtype), copy=False)
+
+
+def pieces_of_fortran_file(path: Path, offset: int, shape: tuple[int, ...], dtype: DType) -> Iterator[Array]:
+    """Transposes a file that may exceed memory, by gathering one slab of consecutive C-order rows at a time."""
+    strides = [dtype.itemsize * math.prod(shape[:axis]) for axis in range(len(shape))]
+    # A slab is a range of this axis, with one index on each earlier axis and all of each later one.
+    most = max(SLAB_BYTES // dtype.itemsize, 1)
+    axis = next(axis for axis in range(len(shape)) if math.prod(shape[axis + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    with path.open("rb") as file:
+        for leading in np.ndindex(shape[:axis]):
+            for row in range(0, shape[axis], step):
+                slab = np.empty((min(step, shape[axis] - row), *shape[axis + 1 :]), dtype)
+                corner = sum(index * stride for index, stride in zip((*leading, row), strides, strict=False))
+                _gather(slab, file.fileno(), offset + corner, strides[axis:])
+                yield slab.reshape(-1).astype(native(dtype), copy=False)
+
+
+def _gather(box: Array, descriptor: int, offset: int, strides: list[int]) -> None:
+    """Fills `box` from a file, halving it until what it spans there is small enough to map."""
+    span = box.itemsize + sum(
+        (extent - 1) * stride for extent, stride in zip(box.shape, strides, strict=True)
+    )
+    if span > SLAB_BYTES and box.size > 1:
+        axis = max(axis for axis, extent in enumerate(box.shape) if extent > 1)
+        half = box.shape[axis] // 2
+        first, second = np.split(box, [half], axis)
+        _gather(first, descriptor, offset, strides)
+        _gather(second, descriptor, offset + half * strides[axis], strides)
+        return
+    skipped = offset % mmap.ALLOCATIONGRANULARITY
+    window = mmap.mmap(descriptor, skipped + span, access=mmap.ACCESS_READ, offset=offset - skipped)
+    box[...] = np.ndarray(box.shape, box.dtype, window, skipped, strides)
+
+
+def regrouped(pieces: Iterable[Array], length: int) -> Iterator[Array]:
+    """The same elements in pieces of `length`, and then the rest."""
+    held: list[Array] = []
+    missing = length
+    for piece in pieces:
+        while piece.size >= missing:
+            yield np.concatenate([*held, piece[:missing]]) if held else piece[:missing]
+            held, piece, missing = [], piece[missing:], length
+        if piece.size:
+            held.append(piece)
+            missing -= piece.size
+    if held:
+        yield np.concatenate(held)
+
+
+def between(pieces: Iterable[Array], start: int, stop: int) -> Iterator[Array]:
+    """The elements from `start` up to `stop`."""
+    position = 0
+    for piece in pieces:
+        yield piece[max(start - position, 0) : stop - position]
+        if (position := position + piece.size) >= stop:
+            return

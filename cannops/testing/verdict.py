@@ -1,0 +1,117 @@
+"""Compares two arrays a chunk at a time, and keeps what a report needs to say of them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from cannops._base.dtypes import Array, DType
+from cannops.testing.measures import COMPLEXES, Errors, is_wider
+from cannops.testing.rules import Rule, VendorRule
+from cannops.testing.runs import Runs
+
+CHUNK = 1 << 18  # elements compared at a time, which bounds the temporary arrays
+SHOWN = 5  # mismatches and runs that a report lists
+
+
+class Difference(NamedTuple):
+    """One element and its error, by whichever measure it was picked for."""
+
+    position: int  # in C order
+    actual: Any
+    expected: Any
+    error: float
+
+
+class Observer(Protocol):
+    def observe(self, positions: Array, errors: Errors, wrong: Array) -> None:
+        """Takes the next elements that may differ: where they are, their errors, and which are mismatches."""
+
+
+def dtype_conflict(actual: DType, expected: DType, rule: Rule) -> str | None:
+    """Why an output of one dtype cannot be judged against a golden array of the other, or None if it can."""
+    if actual == expected:
+        return None
+    problem = f"dtypes differ: got {actual}, expected {expected}"
+    if not is_wider(expected, actual):
+        return problem + ("; only the expected one may be the wider" if is_wider(actual, expected) else "")
+    return f"{problem}; to compare with wider numbers, give a tolerance" if rule.exact else None
+
+
+class Comparison:
+    """The verdict on an array of `shape`, or on the part of it from element `start` on."""
+
+    def __init__(
+        self, shape: tuple[int, ...], dtype: DType, golden_dtype: DType, rule: Rule, start: int = 0
+    ) -> None:
+        if isinstance(rule, VendorRule) and dtype in COMPLEXES:
+            raise TypeError(f"the vendor's rule is for real numbers; got {dtype}")
+        self.shape, self.dtype, self.golden_dtype = shape, dtype, golden_dtype
+        self.rule, self.start = rule, start
+        self.compared = 0
+        self.mismatches = 0
+        self.not_finite = 0  # pairs in which a NaN or an infinity meets anything but itself
+        self.zeroed = 0  # counted only under the vendor's rule
+        self.first: list[Difference] = []  # with their errors in ulp
+        self.largest: dict[str, Difference] = {}  # by "ulp", "absolute" and "relative", where not zero
+        self.runs = Runs()
+
+    def consume(self, chunks: Iterable[tuple[Array, Array]], observers: Sequence[Observer] = ()) -> None:
+        """Judges all the pairs of flat, contiguous chunks, which come in C order."""
+        for actual, expected in chunks:
+            start, self.compared = self.start + self.compared, self.compared + actual.size
+            if (where := _possibly_different(actual, expected)).size:
+                self._judge(start + where, actual[where], expected[where], observers)
+        self.runs.finish()
+
+    @property
+    def passed(self) -> bool:
+        if isinstance(rule := self.rule, VendorRule):
+            return self.mismatches <= rule.forgiven(self.compared) and self.zeroed <= rule.MOST_ZEROED
+        return not self.mismatches
+
+    def coordinates(self, position: int) -> list[int]:
+        return [int(index) for index in np.unravel_index(position, self.shape)]
+
+    def _judge(self, positions: Array, actual: Array, expected: Array, observers: Sequence[Observer]) -> None:
+        errors = Errors.between(actual, expected)
+        wrong = self.rule.mismatches(errors)
+
+        def difference(index: Any, error: Any) -> Difference:
+            return Difference(int(positions[index]), actual[index], expected[index], error)
+
+        def in_ulp(index: Any) -> Difference:
+            return difference(index, math.inf if errors.unbounded[index] else int(errors.steps[index]))
+
+        def largest_of(measure: Array) -> Difference:
+            index = measure.argmax()
+            return difference(index, measure[index].item())
+
+        candidates = {
+            "ulp": in_ulp(errors.unbounded.argmax() if errors.unbounded.any() else errors.steps.argmax()),
+            "absolute": largest_of(np.where(errors.finite, errors.absolute, 0)),
+            "relative": largest_of(errors.relative()),
+        }
+        for name, candidate in candidates.items():
+            if candidate.error > (self.largest[name].error if name in self.largest else 0):
+                self.largest[name] = candidate
+
+        indices = np.flatnonzero(wrong)
+        self.mismatches += indices.size
+        self.first += map(in_ulp, indices[: SHOWN - len(self.first)])
+        self.not_finite += int(np.count_nonzero(~errors.finite & ~errors.same_special))
+        self.runs.add(positions[indices], errors.actual[indices] == 0)
+        if isinstance(self.rule, VendorRule):
+            self.zeroed += self.rule.count_zeroed(errors)
+        for observer in observers:
+            observer.observe(positions, errors, wrong)
+
+
+def _possibly_different(actual: Array, expected: Array) -> Array:
+    """The indices at which the bits differ. Equal bits always match, and they are the common case."""
+    if actual.dtype != expected.dtype:
+        return np.arange(actual.size)
+    word = f"u{min(actual.itemsize, 8)}"
+    differs = actual.view(word) != expected.view(word)
+    return np.flatnonzero(differs if differs.size == actual.size else differs[0::2] | differs[1::2])
