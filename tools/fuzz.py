@@ -1,4 +1,4 @@
-"""Fuzzes the readers of plan files, blob texts, kernel manifests and case folders with atheris.
+"""Fuzzes the readers of plan files, blob texts, logs, manifests and case folders with atheris.
 
 A reader may accept an input, or refuse it with a documented error that cannops itself raises. Any other
 exception, a hang or a blow-up of memory fails the run, and the input is kept in build/fuzz/ for --replay.
@@ -10,6 +10,7 @@ import contextlib
 import copy
 import dis
 import io
+import itertools
 import json
 import random
 import re
@@ -36,11 +37,14 @@ with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr
     from cannops.npu import NpuUnavailable, _checks, _manifest
     from cannops.testing.cases import Case
     from cannops.testing.subjects import COMPUTES, PlanSubject
-    from cannops.tiling import LaunchPlan, TilingError
-    from cannops.tiling.blobs import FORMS
+    from cannops.tiling import LaunchPlan, TilingError, read_log
+    from cannops.tiling.blobs import FORMS, BlobSource
+    from cannops.tiling.dumps.tensors import read_tensors
     from cannops.tiling.plan import STRUCTS
 
 from npu import harness  # noqa: E402
+
+from plog import VERSIONS, Failure  # noqa: E402
 
 FINDINGS = ROOT / "build" / "fuzz"
 LIMITS = ["-timeout=10", "-rss_limit_mb=2048", "-max_len=16384"]
@@ -124,13 +128,32 @@ def fuzz_plan(data: bytes) -> None:
         cannops.run(plan, *inputs, compute=(lambda *tiles: tiles[0]) if plan.op == "elewise" else None)
 
 
+OD_OPTIONS = ["", "-Ax -tx1z", "-An -v -tx8", "-An -td4"]
+DUMPS = [
+    "00000000: 0400 0000 0000 0000 0100 0000 0000 0000  ................\n00000010: 0100 0000 0000 0000  ........",
+    "00000000: 00000041 00000000 00000001  A...........\n0000000c: 00000000 00000001 00000000  ............",
+    "0x4020 <t>:\t4\t1\n0x4030 <t+16>:\t1\n",
+    "const uint32_t t[] = {0x4u, 0, 1, 0, /* rank */ 1, 0};",
+]
+
+
 def blob_seeds() -> Iterator[bytes]:
     """The first two bytes choose the form and the offset."""
     for path in plan_files():
-        raw = bytes(LaunchPlan.load(path).tiling)
+        tiling = LaunchPlan.load(path).tiling
+        raw = bytes(tiling)
         words = np.frombuffer(raw, "<u4" if len(raw) % 8 else "<u8").tolist()
         log = "[AIC_INFO] args(0 to 4) after execute:" + ", ".join(map(hex, words))
-        texts = raw.hex(" ", 4), " ".join(map(str, words)), log
+        texts = [
+            raw.hex(" ", 4),
+            " ".join(map(str, words)),
+            log,
+            repr(tiling),
+            repr(raw),
+            repr(np.array(words)),
+        ]
+        texts += [subprocess.check_output(["od", *each.split()], input=raw).decode() for each in OD_OPTIONS]
+        texts += [tiling.dump()] if hasattr(tiling, "dump") else DUMPS
         for blob in raw, log.encode("utf-16"), *map(str.encode, texts):
             yield b"\0\0" + blob
 
@@ -144,6 +167,31 @@ def fuzz_blob(data: bytes) -> None:
                 tiling = struct.parse(blob, forms[form % len(forms)], offset=offset - 1 if offset else None)
                 assert struct(**tiling.to_dict()) == tiling
                 tiling.check()
+
+
+def log_seeds() -> Iterator[bytes]:
+    first, second = Failure(bytes(range(24))), Failure(bytes(range(208)), task=2)
+    for version in VERSIONS:
+        yield "".join(version(first)).encode()
+        yield "".join(line for line in version(second) + version(first) if "AIC_INFO" in line).encode()
+    header = b"[AIV Block 0] DumpTensor: desc=1, addr=0, data_type=%s, position=UB, dump_size=3\n"
+    yield header % b"int64" + b"[4, 1, \n1]\n" + header % b"float16" + b"[[1.500000,nan],\n[-2.000000,-]]\n"
+
+
+def fuzz_log(data: bytes) -> None:
+    launches = []
+    with may_raise(TilingError):
+        launches = read_log(data)
+    for launch in launches:
+        assert all(str(value).isprintable() for value in launch.summary().values())
+    with may_raise(TilingError):
+        source = BlobSource(data)
+        for struct, offset in itertools.product(STRUCTS.values(), [None, 40]):
+            with may_raise(TilingError):
+                struct.from_bytes(source.find(struct, offset=offset, launch=len(launches) or None).data)
+        for tensor in read_tensors(data):
+            with may_raise(TilingError):
+                tensor.array()
 
 
 def manifest_seeds() -> Iterator[bytes]:
@@ -215,6 +263,7 @@ def fuzz_case(data: bytes) -> None:
 TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], Callable[[bytes], None]]] = {
     "plan": (plan_seeds, fuzz_plan),
     "blob": (blob_seeds, fuzz_blob),
+    "log": (log_seeds, fuzz_log),
     "manifest": (manifest_seeds, fuzz_manifest),
     "case": (case_seeds, fuzz_case),
 }

@@ -16,7 +16,7 @@ from cannops._base.errors import TilingError, suggestion
 from cannops._base.files import MAX_FILE_BYTES
 from cannops.tiling.arguments import checked_int
 from cannops.tiling.dumps.fields import read_bytes_repr, read_fields
-from cannops.tiling.dumps.fragment import WORD, Fragment, describe_ranges
+from cannops.tiling.dumps.fragment import Fragment, describe_ranges
 from cannops.tiling.dumps.hexdumps import read_hexdump
 from cannops.tiling.dumps.lists import read_list
 from cannops.tiling.dumps.notations import NOTATIONS, Target, scalar_arrays
@@ -151,9 +151,8 @@ def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> Foun
     if offset is not None:
         launch = launch._with_offset(offset)
     elif launch._tiling is None:
-        args = launch.args or b""
-        words = (launch._args.word(slot) for slot in range(len(args) // WORD))
-        if launch.missing or not _is_padded(args, size) or any((word or 0) in ADDRESSES for word in words):
+        has_pointers = any(word in ADDRESSES for word in launch._args.words().values())
+        if launch.missing or has_pointers or not _is_padded(launch._args.data, size):
             state = "; ".join(filter(None, map(launch.summary().get, ["arguments", "notes"])))
             raise TilingError(
                 f"no slot of the log's arguments points at the tiling ({state}); give its offset", "offset"
@@ -163,7 +162,7 @@ def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> Foun
         )
     tiling = launch._tiling or Fragment()
     wanted = tiling.window(0, size)
-    if not any(wanted.mask):
+    if not wanted.known:
         where = f"{size} bytes from byte {launch.tiling_offset or 0}"
         raise TilingError(
             f"the log has none of the {where}; it has {launch.summary().get('arguments', 'fewer')}"

@@ -38,13 +38,16 @@ class FailedLaunch:
     kernel_name: str | None = None
     tiling_key: int | None = None
     block_dim: int | None = None
-    args: bytes | None = dataclasses.field(default=None, repr=False)
     missing: tuple[range, ...] = ()
     tiling_offset: int | None = None
     offset_evidence: str | None = None
     notes: tuple[str, ...] = ()
     _args: Fragment = dataclasses.field(default=Fragment(), repr=False)
     _tiling: Fragment | None = dataclasses.field(default=None, repr=False)
+
+    @property
+    def args(self) -> bytes | None:
+        return self._args.data or None
 
     @property
     def tiling(self) -> bytes | None:
@@ -60,7 +63,7 @@ class FailedLaunch:
             "kernel": self.kernel_name and printable(self.kernel_name),
             "tiling key": self.tiling_key,
             "blocks": self.block_dim,
-            "arguments": self.args and f"{self._args.mask.count(0xFF)} bytes{gaps}",
+            "arguments": self.args and f"{self._args.known_count} bytes{gaps}",
             "tiling": self._describe_tiling(),
             "notes": "; ".join(self.notes) or None,
         }
@@ -77,7 +80,7 @@ class FailedLaunch:
     def _with_offset(self, offset: int) -> "FailedLaunch":
         """The launch with its tiling at a byte of the arguments, or of the tiling if there is only that."""
         dump = self._args or self._tiling or Fragment()
-        tiling = dump.window(offset, max(len(dump) - offset, 0))
+        tiling = dump.window(offset)
         return dataclasses.replace(self, tiling_offset=offset, offset_evidence="as given", _tiling=tiling)
 
 
@@ -90,9 +93,8 @@ def _arguments_of(report: Report, notes: list[str]) -> Fragment:
             "the words after the run are left out, for in this older form they may be the task's context"
         )
         return before
-    slots = range(min(len(before), len(after)) // WORD)
-    pairs = ((slot, before.word(slot), after.word(slot)) for slot in slots)
-    changed = [range(slot, slot + 1) for slot, old, new in pairs if old != new and None not in (old, new)]
+    new = after.words()
+    changed = [range(slot, slot + 1) for slot, old in before.words().items() if new.get(slot, old) != old]
     notes.append(f"these are the arguments before the run; after it, slots {describe_ranges(changed)} differ")
     return before
 
@@ -106,7 +108,7 @@ def _launch_of(report: Report) -> FailedLaunch:
     offset = find_offset(args, report.args_base, printed.data)
     tiling, evidence = (printed, "the tiling_data line") if printed else (None, None)
     if offset:
-        tiling = printed.filled_from(args.window(offset.byte, max(len(args) - offset.byte, 0)))
+        tiling = printed.filled_from(args.window(offset.byte))
         evidence = offset.evidence
     elif printed and args:
         notes.append("the bytes of the tiling_data line were not found among the arguments")
@@ -122,7 +124,6 @@ def _launch_of(report: Report) -> FailedLaunch:
         kernel_name=facts.get("kernel_name", facts.get("dev_func")),
         tiling_key=facts.get("tiling_key") or facts.get("key_in_name", facts.get("tiling_key")),
         block_dim=facts.get("block_dim"),
-        args=args.data or None,
         missing=args.window(0, max(len(args), announced)).missing(),
         tiling_offset=offset.byte if offset else None,
         offset_evidence=evidence,

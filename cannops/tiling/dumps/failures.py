@@ -93,16 +93,15 @@ def _both_and_unequal(one: object, other: object) -> bool:
 
 
 def _share_evidence(one: Report, other: Report) -> bool:
-    """Whether both give a task or some of the same bytes, which `_differ` can then tell apart."""
-    if _has_task(one) and _has_task(other):
-        return True
-    pairs = itertools.product(one.dumps.items(), other.dumps.items())
-    return one.is_near(other) and any(
-        (name == "tiling") == (other_name == "tiling")
-        and ours.overlaps(theirs)
-        and not ours.contradicts(theirs)
-        for (name, ours), (other_name, theirs) in pairs
-    )
+    """Whether both give the same task, or else some of the same bytes."""
+    if "task_id" in one.facts and "task_id" in other.facts:
+        return bool(one.facts["task_id"] == other.facts["task_id"])
+    for name, ours in one.dumps.items():
+        for other_name, theirs in other.dumps.items():
+            is_comparable = (name == "tiling") == (other_name == "tiling")
+            if is_comparable and not ours.contradicts(theirs) and ours.overlaps(theirs):
+                return one.is_near(other)
+    return False
 
 
 def _differ(one: Report, other: Report) -> bool:

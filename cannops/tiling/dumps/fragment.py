@@ -13,49 +13,70 @@ def describe_ranges(ranges: Iterable[range]) -> str:
     return ", ".join(parts if len(parts) <= 8 else [*parts[:8], "..."])
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Fragment:
-    """`mask` is 0xff for each byte of `data` that is known. Elsewhere both are zero."""
+    """`size` bytes as one little-endian integer, and a mask of the bits that are known. Others are zero."""
 
-    data: bytes = b""
-    mask: bytes = b""
+    bits: int = 0
+    known: int = 0
+    size: int = 0
 
     @classmethod
     def at(cls, start: int, data: bytes) -> "Fragment":
         """`data` from byte `start` on, with nothing known before it."""
-        return cls(bytes(start) + data, bytes(start) + b"\xff" * len(data)) if data else cls()
+        if not data:
+            return cls()
+        return cls(
+            int.from_bytes(data, "little") << 8 * start, _ones(len(data)) << 8 * start, start + len(data)
+        )
 
     def __len__(self) -> int:
-        return len(self.data)
+        return self.size
 
-    def window(self, start: int, size: int) -> "Fragment":
-        """Exactly `size` bytes from `start`. What lies past the end is unknown."""
-        return Fragment(*(each[start : start + size].ljust(size, b"\0") for each in (self.data, self.mask)))
+    @property
+    def data(self) -> bytes:
+        return self.bits.to_bytes(self.size, "little")
+
+    @property
+    def known_count(self) -> int:
+        return self.known.bit_count() // 8
+
+    def window(self, start: int, size: int | None = None) -> "Fragment":
+        """Exactly `size` bytes from `start`, or else all the rest. What lies past the end is unknown."""
+        size = max(self.size - start, 0) if size is None else size
+        return Fragment(self.bits >> 8 * start & _ones(size), self.known >> 8 * start & _ones(size), size)
+
+    def _runs(self, pattern: bytes) -> tuple[range, ...]:
+        mask = self.known.to_bytes(self.size, "little")
+        return tuple(range(*run.span()) for run in re.finditer(pattern, mask))
 
     def missing(self) -> tuple[range, ...]:
-        return tuple(range(*gap.span()) for gap in re.finditer(b"\0+", self.mask))
+        return self._runs(b"\0+")
 
     def known_prefix(self) -> bytes:
-        return self.data[: len(self.mask) - len(self.mask.lstrip(b"\xff"))]
+        gaps = self.missing()
+        return self.data[: gaps[0].start] if gaps else self.data
 
-    def word(self, slot: int) -> int | None:
-        """The 64-bit word in a slot, if it is known."""
-        place = slice(slot * WORD, (slot + 1) * WORD)
-        return int.from_bytes(self.data[place], "little") if self.mask[place] == b"\xff" * WORD else None
+    def words(self) -> dict[int, int]:
+        """The 64-bit words that are known, by their slots."""
+        data = self.data
+        slots = (
+            slot for run in self._runs(b"\xff+") for slot in range(-(-run.start // WORD), run.stop // WORD)
+        )
+        return {slot: int.from_bytes(data[slot * WORD : (slot + 1) * WORD], "little") for slot in slots}
 
     def overlaps(self, other: "Fragment") -> bool:
-        return bool(_bits(self.mask) & _bits(other.mask))
+        return bool(self.known & other.known)
 
     def contradicts(self, other: "Fragment") -> bool:
         """Whether some byte is known to both, and differs."""
-        return bool((_bits(self.data) ^ _bits(other.data)) & _bits(self.mask) & _bits(other.mask))
+        return self.bits & other.known != other.bits & self.known
 
     def filled_from(self, other: "Fragment") -> "Fragment":
         """These bytes, and those of `other` where these are unknown."""
-        size, mask = max(len(self), len(other)), _bits(self.mask)
-        data = _bits(self.data) | _bits(other.data) & ~mask
-        return Fragment(data.to_bytes(size, "little"), (mask | _bits(other.mask)).to_bytes(size, "little"))
+        bits = self.bits | (other.bits ^ (other.bits & self.known))
+        return Fragment(bits, self.known | other.known, max(self.size, other.size))
 
 
-def _bits(data: bytes) -> int:
-    return int.from_bytes(data, "little")
+def _ones(size: int) -> int:
+    return (1 << 8 * size) - 1

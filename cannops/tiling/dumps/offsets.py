@@ -25,16 +25,16 @@ class Offset(NamedTuple):
 
 def find_offset(args: Fragment, base: int | None, tiling_data: bytes) -> Offset | None:
     """Where the tiling starts in `args`, whose address is `base`. It agrees with `tiling_data`, if any."""
-    words = {slot: word for slot in range(len(args) // WORD) if (word := args.word(slot)) is not None}
-    printed = Fragment.at(0, tiling_data)
+    words, printed = args.words(), Fragment.at(0, tiling_data)
     for offset in _candidates(words, base):
         there = args.window(offset.byte, len(printed))
         if there.overlaps(printed) and not there.contradicts(printed):
             return Offset(offset.byte, f"{offset.evidence}, and the tiling_data line agrees")
         if not there.overlaps(printed):
             return offset
-    first = args.data.find(tiling_data)
-    is_alone = first >= 0 and first == args.data.rfind(tiling_data)
+    data = args.data
+    first = data.find(tiling_data)
+    is_alone = first >= 0 and first == data.rfind(tiling_data)
     if len(tiling_data) >= WORD and is_alone and not args.window(first, len(printed)).missing():
         return Offset(first, "the bytes of the tiling_data line are there")
     return None

@@ -11,7 +11,7 @@ from cannops.tiling.dumps.fragment import WORD, Fragment
 
 MAX_REPORTS = 20_000
 MAX_ARGUMENT_BYTES = 1 << 16
-MAX_DUMPED_BYTES = 1 << 26  # in all reports together
+MAX_DUMPED_BYTES = 1 << 25  # in all reports together
 # The prints of one failure are milliseconds apart, or a few seconds when tensors are saved between them.
 NEARBY_SECONDS = 10
 
@@ -44,6 +44,7 @@ _TASK = re.compile(r"\b(device_id|dev_id|stream_id|task_id|flip_num)[=:](\d{1,10
 _WORD = re.compile(r"\s*(0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19}|\(nil\))(\s*,|\.(?!\.)|[^\S\n]|\n|$)")
 _BYTES = re.compile(r"(?:0x[0-9a-fA-F]{2}(?!\w)[^\S\n]*){0,65536}")
 _WRAPPED = re.compile(r"[0-9a-fx, ]+\.?\s*")
+_LONGEST_WRAPPED = 2048  # the runtime cuts its lines at half of this
 _CONTEXT = 1024  # how far from a text its prefix and its task's numbers are looked for
 
 
@@ -118,7 +119,7 @@ class ReportScanner:
     def feed(self, number: int, line: str) -> None:
         if self._held:
             first, held = self._held
-            if len(held) < 8 * MAX_ARGUMENT_BYTES and len(line) < _CONTEXT and _WRAPPED.fullmatch(line):
+            if len(held) + len(line) < _LONGEST_WRAPPED and _WRAPPED.fullmatch(line):
                 self._held = first, held.removesuffix("\n") + line
                 return
             self._flush()
@@ -172,13 +173,17 @@ class ReportScanner:
         position = _RANKS[kind], match["when"] == "after", slot
         report, last = self._open.get(news.writer, (None, position))
         if report and last < position and kind != "fault" and report.is_near(news):
+            self._dumped_bytes -= _dumped_bytes(report)
             absorb(report, news)
         elif kind == "end":
             return
         else:
             self._close(news.writer)
-            report = self._begin(news)
+            self._reports.append(report := news)
         self._open[news.writer] = report, position
+        self._dumped_bytes += _dumped_bytes(report)
+        if len(self._reports) > MAX_REPORTS or self._dumped_bytes > MAX_DUMPED_BYTES:
+            raise TilingError(f"it has too many failures to hold, by line {news.line}; give a part of it")
 
     def _read_arguments(self, match: re.Match[str], news: Report) -> int:
         """Puts a line's words into `news`, and returns its first slot."""
@@ -196,12 +201,6 @@ class ReportScanner:
         news.args_base, news.base_line = self._bases.pop(news.writer.pid, (None, 0))
         return first
 
-    def _begin(self, report: Report) -> Report:
-        if len(self._reports) == MAX_REPORTS or self._dumped_bytes > MAX_DUMPED_BYTES:
-            raise TilingError(f"it has too many failures to hold, by line {report.line}; give a part of it")
-        self._reports.append(report)
-        return report
-
     def _close(self, writer: Writer) -> None:
         """Ends a writer's report, and drops it if it only repeats one to the millisecond."""
         if writer not in self._open:
@@ -211,9 +210,12 @@ class ReportScanner:
         if report.time and fingerprint in self._seen:
             recent = range(len(self._reports) - 1, -1, -1)
             del self._reports[next(index for index in recent if self._reports[index] is report)]
-        else:
-            self._seen.add(fingerprint)
-            self._dumped_bytes += sum(map(len, report.dumps.values()))
+            self._dumped_bytes -= _dumped_bytes(report)
+        self._seen.add(fingerprint)
+
+
+def _dumped_bytes(report: Report) -> int:
+    return sum(map(len, report.dumps.values()))
 
 
 def _facts_of(match: re.Match[str], before: str, after: str) -> dict[str, Any]:
