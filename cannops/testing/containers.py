@@ -77,7 +77,7 @@ def list_arrays(path: Path) -> Listing | None:
     if suffix in TEXT_SUFFIXES or b"DumpTensor" in head:
         if tensors := read_tensors(path):
             return {tensor.name: functools.partial(_dumped_array, tensor) for tensor in tensors}
-        if head.isascii() and b"\0" not in head:
+        if head and head.isascii() and b"\0" not in head:
             raise ValueError("it is text with no DumpTensor header; name a headerless file .bin")
     return None
 
@@ -229,8 +229,8 @@ def _list_torch(path: Path) -> Listing:
     if isinstance(loaded, Exception):  # PyTorch's own message advises turning the protection off
         needed = re.search(r"GLOBAL (\S+)", str(loaded))
         raise ValueError(
-            f"it is not a file of plain tensors{f' (it needs {needed[1]})' if needed else ''}, and loading "
-            "anything else could run code; save tensor.cpu(), or a dict or list of tensors"
+            f"it cannot be loaded as weights only{f' (it needs {needed[1]})' if needed else ''}, and any other "
+            "way could run code; save tensor.cpu(), or a dict or list of those, with the default pickle_protocol"
         )
 
     def array(tensor: Any) -> StoredArray:

@@ -119,7 +119,7 @@ class DataFile:
     def _headerless(self, dtype: DType | None, shape: tuple[int, ...] | None) -> StoredArray:
         length = self.path.stat().st_size
         if dtype is None:
-            raise ValueError("it has no header, so its dtype must be given")
+            raise ValueError("it has no header, so its dtype must be given" if length else "it is empty")
         if shape is None:
             if length % dtype.itemsize:
                 raise ValueError(f"it has {length} bytes, which is not a whole number of {dtype} elements")

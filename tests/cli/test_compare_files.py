@@ -153,6 +153,8 @@ def test_odd_torch_files(cli, torch):
     ):
         torch.save(value, "a.pt")
         assert cause in cli.error("compare a.pt a.pt")
+    torch.save(circle, "a.pt", pickle_protocol=4)
+    assert "default pickle_protocol" in cli.error("compare a.pt a.pt")
     torch.save(circle, "a.pt")
     check_holds(cli, "a.pt", np.ones(1, np.float32))
 
