@@ -98,7 +98,9 @@ def read_blob(
         raise TilingError(
             f"{_wanted(struct, start)}, and the log lacks its bytes {describe_ranges(found.missing)}, "
             f"in {', '.join(lacking[:_MOST_LISTED])}{', ...' * (len(lacking) > _MOST_LISTED)}; "
-            "cannops decode shows the other fields",
+            + "; ".join(
+                [*(found.launch.notes if found.launch else ()), "cannops decode shows the other fields"]
+            ),
             lacking[0],
         )
     return found.data
@@ -244,7 +246,8 @@ def _find_in_blob(
     if text is not None and not text.strip() and form != "raw":
         raise TilingError(f"{wanted}, and the blob is empty")
     reasons = "; ".join(objections) or ("it is text" if form == "raw" else "it is not text in a known form")
-    raise TilingError(f"{wanted}, and the blob does not fit: {reasons}", field)
+    advice = "; if it is in another format, give that" if text and not form and not field else ""
+    raise TilingError(f"{wanted}, and the blob does not fit: {reasons}{advice}", field)
 
 
 def _may_be_raw(blob: bytes, text: str | None, has_other_reading: bool, offset: int | None) -> bool:

@@ -104,6 +104,11 @@ def _launch_of(report: Report) -> FailedLaunch:
     args = _arguments_of(report, notes)
     # The runtime prints whole words only, and leaves out a last part of one.
     announced = min(max(report.args_size, facts.get("args_size", 0)), MAX_ARGUMENT_BYTES) // WORD * WORD
+    missing = args.window(0, max(len(args), announced)).missing()
+    if "cut_line" in facts and (missing or not announced):
+        notes.append(
+            f"the last word of line {facts['cut_line']} may be cut; if it is whole, put a comma after it"
+        )
     printed = report.dumps.get("tiling", Fragment())
     offset = find_offset(args, report.args_base, printed.data)
     tiling, evidence = (printed, "the tiling_data line") if printed else (None, None)
@@ -124,7 +129,7 @@ def _launch_of(report: Report) -> FailedLaunch:
         kernel_name=facts.get("kernel_name", facts.get("dev_func")),
         tiling_key=facts.get("tiling_key") or facts.get("key_in_name", facts.get("tiling_key")),
         block_dim=facts.get("block_dim"),
-        missing=args.window(0, max(len(args), announced)).missing(),
+        missing=missing,
         tiling_offset=offset.byte if offset else None,
         offset_evidence=evidence,
         notes=tuple(notes),

@@ -123,6 +123,11 @@ def test_what_c_and_python_write(text):
     assert_never_misread(text, BINCOUNT)
 
 
+@pytest.mark.parametrize("group", [1, 2, 3, 4, 8, 16, -20])
+def test_hex_in_memory_order_may_be_grouped_in_any_way(group):
+    assert Bincount.parse(RAW.hex(" ", group)) == BINCOUNT
+
+
 def test_a_list_of_bytes_that_is_cut_within_a_token():
     text = "0x5a 0x28 0x00 0x00 0x00 0x00 0x00 0x00 0x02 0x00 0"
     assert One.parse(text, offset=0).first == 10330

@@ -136,6 +136,13 @@ def test_lines_from_the_middle_are_placed_by_slot():
     assert read_log(head + FIRST.summary()[0])[0].missing == (range(160, len(FIRST.args)),)
 
 
+def test_a_last_word_with_nothing_after_it_is_not_trusted():
+    line = "args(0 to 2) after execute:0x285a, 0x2, 0x2"
+    with pytest.raises(TilingError, match=r"bytes 16-23, in dense_shape_num; .* put a comma after it"):
+        Bincount.parse(line, offset=0)
+    assert bytes(Bincount.parse(line + ",")) == bytes(Bincount.parse("10330 2 2"))
+
+
 def test_a_line_that_a_terminal_wrapped():
     for line in FIRST.exclusive()[0], FIRST.inclusive()[0]:
         assert read_log("\n".join(re.findall(".{1,170}", line)))[0].args == FIRST.args[:160]

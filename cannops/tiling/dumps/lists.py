@@ -147,9 +147,10 @@ def _bare_notations(tokens: list[str], has_commas: bool, target: Target) -> list
     words = [Notation(base, width) for width in _word_widths(target) for base in bases]
     digits = len(tokens[0]) if tokens else 0
     if any(len(token) != digits for token in tokens[:-1]) or (tokens and len(tokens[-1]) > digits):
-        # Hex comes in equal groups. Anything else would be an address, or a paste that starts in mid-group.
-        return words if all(re.fullmatch("[0-9a-f]+", token) for token in tokens) else [*words, MEMORY_ORDER]
-    if len(tokens) > 1 and digits in (3, 5, 6, 11, 22):  # od's octal or decimal, without its layout
+        # Uneven groups may be the end of a dump with addresses, which only an exact size rules out.
+        return [*words, MEMORY_ORDER] if target.offset is None else words
+    is_like_od = len(tokens) > 1 and digits in (3, 5, 6, 11, 22)  # its octal or decimal, without the layout
+    if is_like_od and all(map(str.isdigit, tokens)):
         return words
     return [*words, *_hex_orders(tokens, digits // 2, target)]
 

@@ -58,7 +58,7 @@ class Writer(NamedTuple):
 
 @dataclasses.dataclass
 class Report:
-    """What is known of a failure. `facts` has only what was printed, under the log's own names."""
+    """What is known of a failure. `facts` has only what the lines showed."""
 
     writer: Writer
     line: int
@@ -85,8 +85,8 @@ def _are_near(one: str | None, other: str | None) -> bool:
     return True
 
 
-def _read_words(text: str, start: int, count: int | None) -> bytes:
-    """The words from `start` on, up to the first that may have been cut. `count` were announced."""
+def _read_words(text: str, start: int, count: int | None) -> tuple[bytes, bool]:
+    """The words from `start` on, of which `count` were announced, and whether a cut one was left out."""
     data, has_commas = bytearray(), False
     most = MAX_ARGUMENT_BYTES // WORD + 1 if count is None else count
     while len(data) < most * WORD and (match := _WORD.match(text, start)):
@@ -96,13 +96,15 @@ def _read_words(text: str, start: int, count: int | None) -> bytes:
             is_whole = ending.endswith((",", "."))
         else:  # an editor may have taken the space off the end of a whole line
             is_whole = match[2] not in ("", "\n") or (ending == "\n" and len(data) // WORD + 1 == count)
-        if value >> 64 or not (is_whole or (token[:2] == "0x" and len(token) == len("0x") + 2 * WORD)):
+        if value >> 64:
             break
+        if not is_whole and not (token[:2] == "0x" and len(token) == len("0x") + 2 * WORD):
+            return bytes(data), True
         data += value.to_bytes(WORD, "little")
         if ending in (".", "\n"):
             break
         has_commas, start = ending.endswith(","), match.end()
-    return bytes(data)
+    return bytes(data), False
 
 
 class ReportScanner:
@@ -192,7 +194,11 @@ class ReportScanner:
             first, last = map(int, slots.split(" to "))
             count = last - first + 1  # or one fewer, where `last` is one past the end
             news.args_size = last * WORD
-        data = _read_words(match.string, match.end(), count)
+        data, is_cut = _read_words(match.string, match.end(), count)
+        if is_cut:
+            news.facts["cut_line"] = news.line
+        if is_cut and slots:
+            news.args_size = max(news.args_size, (first + 1) * WORD + len(data))
         if max(news.args_size, first * WORD + len(data)) > MAX_ARGUMENT_BYTES:
             limit = f"{MAX_ARGUMENT_BYTES >> 10} KiB"
             raise TilingError(f"line {news.line} has arguments past {limit}, more than a launch takes")
