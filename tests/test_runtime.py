@@ -193,10 +193,28 @@ assert torch.get_num_threads() == 2
     output_of(FORK + script)
 
 
-def test_no_other_array_library_is_imported():
+def test_calls_on_the_cpu_import_only_numpy():
     script = """
-        import sys, cannops
-        cannops.gcd([4], 6), cannops.bincount([1]), cannops.sigmoid([1.0]), cannops.to_nz([[1]])
-        print(sorted({"torch", "jax", "scipy", "dask", "pandas"} & set(sys.modules)))
+        import sys, numpy
+        before = set(sys.modules)
+        import cannops
+        cannops.gcd([4], 6.0, dtype="f2"), cannops.bincount([1], [0.5]), cannops.sigmoid([1.0]), cannops.to_nz([[1]])
+        cannops.sparse_bincount([[0]], [1], [1], 2), cannops.BincountAccumulator(2).update([1]).result()
+        cannops.tadd(*[cannops.Tile.from_array([[1.0]])] * 3)
+        added = {".".join(name.split(".")[: 1 + name.startswith("cannops.")]) for name in set(sys.modules) - before
+                 if getattr(sys.modules[name], "__file__", None)}
+        print(sorted(added - sys.stdlib_module_names - {"numpy"}))
     """
-    assert output_of(script) == "[]"
+    assert output_of(script) == "['cannops', 'cannops._base', 'cannops._ext', 'cannops.ops']"
+
+
+def test_what_is_imported_late_is_there_when_asked_for():
+    script = """
+        import pickle, cannops
+        print(cannops.gcd([4], 6, dtype="bfloat16").dtype, set(cannops.__all__) <= set(dir(cannops)))
+        print(cannops.tiling.__name__, cannops.npu.__name__, cannops.testing.__name__, hasattr(cannops, "nothing"))
+        from cannops import *
+        print(run.__module__, pickle.loads(pickle.dumps(run)) is run)
+    """
+    expected = "bfloat16 True cannops.tiling cannops.npu cannops.testing False cannops True"
+    assert output_of(script).split() == expected.split()

@@ -3,12 +3,11 @@
 import operator
 import reprlib
 from collections.abc import Collection, Mapping
-from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from cannops._base.dtypes import INT64_MAX, NUMBERS, Array, DType, as_dtype, native
+from cannops._base.dtypes import INT64_MAX, NUMBERS, DType, as_dtype
 from cannops._base.errors import must_be
 
 MAX_RANK = 32  # the most axes that NumPy 1.26 can give an array
@@ -67,34 +66,6 @@ def dtype_of(array: Any, name: str, allowed: Collection[DType] = NUMBERS) -> DTy
     return as_dtype(array.dtype, f"the dtype of {name}", allowed)
 
 
-def result_dtype(dtype: Any, out: Array | None, default: DType) -> DType:
-    """`dtype` if given, else that of `out`, else the default."""
-    if dtype is None:
-        return default if out is None else dtype_of(out, "out")
-    chosen = as_dtype(dtype, "dtype")
-    if out is not None and native(out.dtype) != chosen:
-        raise TypeError(f"out must have dtype {chosen}, as `dtype` asks; got {out.dtype}")
-    return chosen
-
-
-def check_out_shape(out: Array, shape: tuple[int, ...]) -> None:
-    if out.shape != shape:
-        raise ValueError(f"out must have shape {shape}; got {out.shape}")
-
-
 def position_of(flat_index: int, shape: tuple[int, ...]) -> str:
     """A subscript for messages, such as [3, 0]."""
     return str([int(i) for i in np.unravel_index(flat_index, shape)]) if shape else ""
-
-
-def broadcast_shape(shape1: tuple[int, ...], shape2: tuple[int, ...]) -> tuple[int, ...] | None:
-    """Returns the shape that both broadcast to, or None if they clash.
-
-    np.broadcast_shapes stops at 32 axes, and reports a huge result as a clash.
-    """
-    if shape1 == shape2:
-        return shape1
-    pairs = list(zip_longest(shape1[::-1], shape2[::-1], fillvalue=1))[::-1]
-    if any(abs(a - b) > 0 and 1 not in (a, b) for a, b in pairs):  # Dask's unknown length, NaN, fits any
-        return None
-    return tuple(b if a == 1 else a for a, b in pairs)

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cannops import _ext
-from cannops._base.checks import broadcast_shape, position_of
-from cannops._base.dtypes import FLOAT32, FLOATS, INT64_MAX, INTEGERS, Array, DType, native
+from cannops._base.dtypes import FLOAT32, FLOATS, INT64_MAX, Array, DType, native
 from cannops._base.errors import TilingError, TilingTypeError
-from cannops._base.promotion import PROMOTED
+from cannops._ext.calls.checks import broadcast_shape
+from cannops._ext.calls.gcd import check_finite, rule
 from cannops._specs import samples
 from cannops._specs.spec import (
     Build,
@@ -41,8 +41,6 @@ SAME_DTYPES = ("uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16"
 # and for each integer dtype here, which is also y's, with its float dtype on either side.
 FUSED_DTYPES = {"uint8": "bfloat16", "int8": "float32", "int16": "float16"}
 
-_FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity
-_SEARCH_STEP = 1 << 16  # elements converted at a time in the search for one that is not finite
 _COMMON_FACTORS = (1, 2, 3, 4, 6, 7, 12, 15, 30, 42)
 
 
@@ -133,7 +131,7 @@ class Gcd(PlannedKernel):
         self, plan: LaunchPlan, inputs: Sequence[Array], outputs: Sequence[Array], compute: Compute | None
     ) -> None:
         (x1, x2), (y,) = inputs, outputs
-        promoted = PROMOTED[x1.dtype, x2.dtype]
+        _, _, promoted = rule((), x1.dtype, (), x2.dtype)
         check_finite(x1, x2, promoted, y.dtype)
         _ext.kernels.gcd_tiled(bytes(plan.tiling), x1, x2, y, promoted)
 
@@ -221,34 +219,6 @@ def _corners(total: int, dims: Sequence[int]) -> Iterator[list[int]]:
             yield [int(each == axis) for each in range(len(dims))]
         if last[axis] > 0:
             yield [*last[:axis], last[axis] - 1, *(inner - 1 for inner in dims[axis + 1 :])]
-
-
-def check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None:
-    """Raises a ValueError if an integer result would need a NaN, before any of it is written."""
-    if promoted in INTEGERS or result in FLOATS:
-        return
-    for name, x in (("x1", x1), ("x2", x2)):
-        if native(x.dtype) in FLOATS:
-            limit = None if _ext.kernels.all_finite(x) else np.inf
-        else:
-            overflows = (
-                promoted == np.float16 and max(map(abs, _ext.kernels.value_range(x))) >= _FLOAT16_OVERFLOW
-            )
-            limit = _FLOAT16_OVERFLOW if overflows else None
-        if limit is not None and (first := _first_not_below(x, limit)) is not None:
-            raise ValueError(
-                f"{name}{position_of(first, x.shape)} is {x.flat[first]}, which is not finite in {promoted} and "
-                f"has no {result} gcd; ask for a float dtype to get NaN there"
-            )
-
-
-def _first_not_below(x: Array, limit: float) -> int | None:
-    for start in range(0, x.size, _SEARCH_STEP):
-        with np.errstate(invalid="ignore"):
-            below = np.abs(x.flat[start : start + _SEARCH_STEP].astype(np.float64)) < limit
-        if not below.all():
-            return start + int(below.argmin())
-    return None
 
 
 def check_magnitudes(x: Array, name: str) -> None:

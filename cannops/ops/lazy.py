@@ -24,8 +24,8 @@ def refuse_out(out: Any) -> None:
         raise TypeError("out cannot be used with Dask arrays, whose result is lazy; use dask.array.store")
 
 
-def elementwise(function: Callable[..., Any], operands: tuple[Any, ...], dtype: DType, out: Any) -> Any:
-    refuse_out(out)
+def elementwise(function: Callable[..., Any], operands: tuple[Any, ...], dtype: DType) -> Any:
+    """Returns the Dask array of `function` applied to each chunk of the broadcast operands."""
     rank = max(x.ndim for x in operands)
     indexed = [each for x in operands for each in (as_lazy(x, "x"), tuple(range(rank - x.ndim, rank)))]
     blockwise = importlib.import_module("dask.array").blockwise

@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays import as_result
+from cannops._base.arrays import is_tensor
 from cannops._base.arrays.labels import check_labels
+from cannops._base.arrays.tensors import tensor_with_copy_of
 from cannops._base.dtypes import Array
 from cannops._base.literals import as_array_of
 from cannops._base.memory import allocate
+from cannops._ext.calls.call import Call
 from cannops._specs import spec_of
 from cannops._specs.spec import Compute, KernelSpec
 from cannops.npu import Device
@@ -40,6 +42,16 @@ def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: Compute | 
         raise TypeError(f"compute is for element-wise plans, and this one is for {plan.op}")
     device = checked_device(device)
     spec.check_bounds(plan)
+    with Call():
+        results = _outputs(spec, plan, inputs, device, compute)
+        if any(map(is_tensor, inputs)):
+            results = tuple(map(tensor_with_copy_of, results))
+    return results[0] if len(results) == 1 else results
+
+
+def _outputs(
+    spec: KernelSpec, plan: LaunchPlan, inputs: Sequence[Any], device: Any, compute: Compute | None
+) -> tuple[Array, ...]:
     for shape in {operand.shape for operand in plan.inputs}:
         check_labels({to.name: x for x, to in zip(inputs, plan.inputs, strict=False) if to.shape == shape})
     given = spec.bind_inputs(plan, inputs, lambda x, to: as_array_of(x, to.dtype, to.name), np.asarray)
@@ -54,8 +66,7 @@ def run(plan: LaunchPlan, *inputs: Any, device: Any = "cpu", compute: Compute | 
         spec.replay(plan, arrays, outputs, compute)
     if spec.takes_any_shape:
         outputs = tuple(y.reshape(given[0].shape) if y.size == given[0].size else y for y in outputs)
-    results = tuple(as_result(output, *inputs) for output in outputs)
-    return results[0] if len(results) == 1 else results
+    return outputs
 
 
 def _on_device(npu: Device, spec: KernelSpec, plan: LaunchPlan, inputs: Sequence[Array]) -> tuple[Array, ...]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import assert_same, peak_bytes
+from oracles import assert_same, output_of, peak_bytes
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
@@ -194,6 +194,45 @@ def test_what_pytorch_records_is_refused(record, message):
     for operator in (*READERS.values(), *WRITERS.values()):
         with pytest.raises(ValueError, match=message):
             record(operator, values())
+
+
+@pytest.mark.filterwarnings("ignore:Dynamo does not know")
+def test_torch_compile_leaves_each_call_as_it_is():
+    def written(write):
+        return lambda x: (out := x * 0, write(out))[0] + x
+
+    in_bfloat16 = [lambda x: cannops.sigmoid(x.bfloat16()), lambda x: cannops.to_nz(x.bfloat16()[None])]
+    for operator in (*READERS.values(), *map(written, WRITERS.values()), *in_bfloat16):
+        torch.compiler.reset()
+        compiled = torch.compile(lambda x, operator=operator: operator(x + 1), backend="eager")
+        compiled(torch.zeros(8))
+        assert_same(listed(compiled(values())), listed(operator(values() + 1)))
+
+
+def test_a_pytorch_without_the_c_interfaces():
+    script = """
+        import torch, cannops
+        del torch.Tensor.__dlpack_c_exchange_api__, torch._C._dynamo.guards._empty_strided_cpu
+        x = torch.tensor([[4, 9], [8, 3]]).T
+        print(cannops.gcd(x, 6).resize_(9)[:4].tolist(), cannops.gcd(x, 6, out=x)._version, cannops.bincount(x[0]))
+    """
+    assert output_of(script) == "[2, 3, 2, 3] 1 tensor([0, 0, 2])"
+
+
+def test_a_new_tensor_follows_the_strides_of_the_operands():
+    x = torch.arange(24).reshape(2, 3, 4).permute(2, 0, 1)
+    assert cannops.gcd(x, x + 6).stride() == x.stride()
+    assert torch.equal(cannops.gcd(x, x + 6), torch.gcd(x, x + 6))
+
+
+def test_empty_large_and_impossible_results():
+    assert cannops.sigmoid(torch.empty(0, 3)).shape == (0, 3)
+    assert cannops.bincount(torch.empty(0, dtype=torch.int32)).shape == (0,)
+    counts = cannops.bincount(torch.tensor([3], dtype=torch.uint8), size=2**20)
+    assert counts.nonzero().tolist() == [[3]]
+    for size in (2**50, 2**70):
+        with pytest.raises(MemoryError, match="smaller size"):
+            cannops.bincount(torch.tensor([1]), size=size)
 
 
 def test_a_tile_made_earlier_is_refused_in_a_trace():

@@ -1,6 +1,5 @@
 """The adapter between other libraries' arrays and NumPy's. It imports none of those libraries."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -8,20 +7,17 @@ import numpy as np
 from cannops._base.arrays import tables, tensors
 from cannops._base.arrays.dlpack import dlpack_values
 from cannops._base.arrays.libraries import SEQUENCES, is_instance, is_tensor
-from cannops._base.arrays.tensors import mark_modified
 from cannops._base.dtypes import INT64_MAX, Array
 
 __all__ = [
     "LazyArrayError",
     "as_array",
     "as_output",
-    "as_result",
     "as_view",
     "is_lazy",
     "is_sparse",
     "is_tensor",
     "is_writable",
-    "mark_modified",
     "unlabelled",
 ]
 
@@ -132,7 +128,7 @@ def is_writable(array: Array) -> bool:
 
 
 def as_output(out: Any, name: str = "out") -> Array:
-    """Returns a view through which `out` can be written. Call `mark_modified` afterwards."""
+    """Returns a view through which `out` can be written."""
     if not (isinstance(out, np.ndarray) or is_tensor(out)):
         raise TypeError(f"{name} must be a NumPy array or a PyTorch tensor; got {type(out).__name__}")
     array = as_view(out, name)
@@ -141,12 +137,3 @@ def as_output(out: Any, name: str = "out") -> Array:
     if is_tensor(out):
         tensors.check_writable(out, name)
     return array
-
-
-def as_result(array: Array, *inputs: object) -> Any:
-    """Returns `array`, or a tensor with a copy of it if any of the inputs is a tensor."""
-    if not any(map(is_tensor, inputs)):
-        return array
-    tensor = sys.modules["torch"].empty(array.shape, dtype=tensors.torch_dtype(array.dtype), device="cpu")
-    tensors.memory_of(tensor, "the result")[...] = array
-    return tensor

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cannops._base.arrays import as_array, is_tensor
 from cannops._base.arrays.tensors import check_readable
 from cannops._base.dtypes import Array
@@ -49,3 +51,12 @@ def stored_entries(matrix: Any, name: str) -> StoredEntries:
         positions[::-1] if form == "csc" else positions,
         {"coo": None, "csr": 0, "csc": 1}[form],
     )
+
+
+def stored_weights(weights: Any, matrix: StoredEntries) -> Array:
+    """Returns the values of a sparse matrix that stores the same entries as `matrix`."""
+    stored = stored_entries(weights, "weights")
+    same_form = (stored.shape, stored.compressed_axis) == (matrix.shape, matrix.compressed_axis)
+    if not (same_form and all(map(np.array_equal, stored.positions, matrix.positions))):
+        raise ValueError("sparse weights must store the same entries as x, in the same format and order")
+    return stored.values

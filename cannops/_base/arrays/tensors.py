@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays.libraries import is_tensor
 from cannops._base.dtypes import Array, DType, dtype_named
 
 
@@ -125,13 +124,12 @@ def tensor_allocator() -> Callable[[tuple[int, ...], tuple[int, ...], Any], Any]
         return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu")
 
 
-def mark_modified(out: Any) -> Any:
-    """Returns `out`. If it is a tensor, autograd is told that it changed, as by PyTorch's in-place operations."""
-    if is_tensor(out):
-        sys.modules["torch"].autograd.graph.increment_version(out)
-    return out
+def tensor_with_copy_of(array: Array) -> Any:
+    tensor = sys.modules["torch"].empty(array.shape, dtype=torch_dtype(array.dtype), device="cpu")
+    memory_of(tensor, "the result")[...] = array
+    return tensor
 
 
-def wants_determinism(*arguments: object) -> bool:
-    """Tells whether an argument is a tensor, and PyTorch has been asked for deterministic algorithms."""
-    return any(map(is_tensor, arguments)) and sys.modules["torch"].are_deterministic_algorithms_enabled()
+def increment_version(tensor: Any) -> None:
+    """Tells autograd that the tensor has changed, as PyTorch's own in-place operations do."""
+    sys.modules["torch"].autograd.graph.increment_version(tensor)

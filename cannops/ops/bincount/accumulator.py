@@ -11,13 +11,14 @@ from cannops._base.checks import checked_int
 from cannops._base.dtypes import FLOAT32, FLOATS, SCALARS, UINT64, Array, DType, as_dtype, native
 from cannops._base.locks import fork_safe_lock
 from cannops._base.memory import allocate
-from cannops.ops.bincount.counting import (
-    as_size,
-    as_values,
-    as_weights,
+from cannops._ext.calls.call import Call
+from cannops._ext.calls.counting import (
     check_entries,
+    checked_size,
     drops_invalid,
     overflow_error,
+    read_values,
+    read_weights,
     sum_dtype,
 )
 
@@ -38,14 +39,15 @@ class BincountAccumulator:
     """
 
     def __init__(self, size: Any, *, weights_dtype: Any = None, invalid: str = "raise") -> None:
-        self._size = as_size(size)
+        self._size = checked_size(size)
         self._drop = drops_invalid(invalid)
         self._weights_dtype: DType | None = None
         if weights_dtype is not None:
             self._weights_dtype = as_dtype(weights_dtype, "weights_dtype", SCALARS)
         self._limb_dtype = _limb_dtype(self._weights_dtype)
         shape = _ext.kernels.totals_planes(self._limb_dtype), self._size
-        self._totals = allocate(shape, _LIMB, zeroed=True, advice="pass a smaller size")
+        with Call():
+            self._totals = allocate(shape, _LIMB, zeroed=True, advice="pass a smaller size")
         self._entries = 0
         self._lock = fork_safe_lock()
 
@@ -55,18 +57,20 @@ class BincountAccumulator:
         >>> cannops.BincountAccumulator(2, weights_dtype=np.float64).update([1, 1], [0.5, 2]).result()
         array([0. , 2.5])
         """
-        check_labels({"x": x, "weights": weights})
-        values = as_values(x, "x")
-        if values.ndim != 1:
-            raise ValueError(f"x must have 1 axis; got shape {values.shape}")
-        addends = as_weights(weights, values.shape)
-        if values.size:
-            self._check_weights(addends)
-        if not self._drop:
-            check_entries(values, "x")
-        with self._lock:
-            add = partial(_ext.kernels.totals_update, self._totals, self._limb_dtype, values, addends)
-            self._add_or_undo(add, len(values))
+        with Call() as call:
+            values = read_values(call, x, "x")
+            if values.ndim != 1:
+                raise ValueError(f"x must have 1 axis; got shape {values.shape}")
+            addends, _ = read_weights(call, weights, values)
+            if weights is not None:
+                check_labels({"x": x, "weights": weights})
+            if values.size:
+                self._check_weights(addends)
+            if not self._drop:
+                check_entries(values, "x")
+            with self._lock:
+                add = partial(_ext.kernels.totals_update, self._totals, self._limb_dtype, values, addends)
+                self._add_or_undo(add, len(values))
         return self
 
     def merge(self, other: "BincountAccumulator") -> "BincountAccumulator":
@@ -85,7 +89,7 @@ class BincountAccumulator:
                 f"other must have weights_dtype {self._weights_dtype}; got {other._weights_dtype}"
             )
         first, second = sorted((self._lock, other._lock), key=id)  # In one order, two merges cannot deadlock.
-        with first, second:
+        with Call(), first, second:
             totals = other._totals.copy() if other is self else other._totals
             add = partial(_ext.kernels.totals_merge, self._totals, self._limb_dtype, totals)
             self._add_or_undo(add, other._entries)
@@ -97,8 +101,8 @@ class BincountAccumulator:
         >>> cannops.BincountAccumulator(2).update([1]).result(np.float32)
         array([0., 1.], dtype=float32)
         """
-        out = allocate((self._size,), sum_dtype(self._weights_dtype, dtype, None))
-        with self._lock:
+        with Call() as call, self._lock:
+            out = call.allocate((self._size,), sum_dtype(self._weights_dtype, dtype))
             if _ext.kernels.totals_store(self._totals, self._limb_dtype, out):
                 raise overflow_error(out.dtype)
         return out

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import dtype_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, SCALARS, Array, DType
+from cannops._ext.calls import bincount as compiled
 from cannops.ops.bincount.accumulator import BincountAccumulator, bytes_per_bin
-from cannops.ops.bincount.counting import VALUE_DTYPES, sum_dtype
 from cannops.ops.lazy import as_lazy, refuse_out
 
 _MERGES_AT_ONCE = 4
@@ -30,7 +31,7 @@ def bincount(
     x: Any,
     weights: Any,
     size: int | None,
-    axis: int,
+    axis: int | None,
     modes: Modes,
     dtype: Any,
     out: Any,
@@ -39,8 +40,8 @@ def bincount(
     refuse_out(out)
     if size is None:
         raise ValueError("bincount of a Dask array needs size=, since its largest value is not known yet")
+    check_labels({"x": x, "weights": weights})
     arrays = [as_lazy(x, "x")]
-    dtype_of(arrays[0], "x", VALUE_DTYPES)
     weights_dtype = None
     if weights is not None and (lazy_weights := as_lazy(weights, "weights")).size != 0:
         weights_dtype = dtype_of(lazy_weights, "weights", SCALARS)
@@ -49,7 +50,8 @@ def bincount(
         weights_dtype = dtype_of(
             lazy_weights, "weights", SCALARS
         )  # An empty batch gives what a full one does.
-    dtype = sum_dtype(weights_dtype, dtype, None)
+    _, dtype = compiled.rule(arrays[0].shape, arrays[0].dtype, weights_dtype, size, axis, dtype)
+    axis = compiled.checked_axis(axis, arrays[0].shape)
 
     count = partial(eager, size=size, **modes._asdict())
     if arrays[0].numblocks[axis] == 1:

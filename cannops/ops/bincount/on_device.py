@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT32_MAX, INT64, Array, DType, native
+from cannops._ext.calls.counting import overflow_error
 from cannops._specs.sparse_bincount import FLOAT32_WHOLE, SPEC, check_counts, plan_sparse_bincount
 from cannops.npu import Device
 from cannops.npu._checks import check_family
-from cannops.ops.bincount.counting import overflow_error
 from cannops.ops.offload import launch, offload
 
 

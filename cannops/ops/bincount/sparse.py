@@ -1,28 +1,77 @@
 """Bincount over the entries of a sparse tensor, as the device's SparseBincount takes them."""
 
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, overload
 
-from cannops._base.arrays import as_output, as_result, mark_modified
-from cannops._base.arrays.labels import check_labels
-from cannops._base.arrays.tensors import wants_determinism
-from cannops._base.checks import checked_int
-from cannops._base.dtypes import FLOAT32, INTEGERS
-from cannops.npu import Device
-from cannops.ops.bincount.counting import (
-    Histogram,
-    as_size,
-    as_values,
-    as_weights,
-    check_entries,
-    declared_dtype,
-    drops_invalid,
-    sum_dtype,
-    summation_of,
-)
-from cannops.ops.bincount.on_device import sparse_bincount_on_device
+from cannops._base.dtypes import Array
+from cannops._ext.calls import sparse_bincount as compiled
 from cannops.ops.devices import checked_device
+from cannops.ops.hints import AnyTensor, CountingOptions, Device, Out
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
+@overload
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    out: Out,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> Out: ...
+@overload
+def sparse_bincount(
+    indices: Any,
+    values: AnyTensor,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    out: None = None,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> AnyTensor: ...
+@overload
+def sparse_bincount(
+    indices: AnyTensor,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    out: None = None,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> AnyTensor: ...
+@overload
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: AnyTensor,
+    *,
+    out: None = None,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> AnyTensor: ...
+@overload
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    out: None = None,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> Array: ...
 def sparse_bincount(
     indices: Any,
     values: Any,
@@ -47,45 +96,17 @@ def sparse_bincount(
     array([[1., 0., 1.],
            [0., 0., 1.]], dtype=float32)
     """
-    device = checked_device(device)
-    check_labels({"indices": indices, "values": values, "weights": weights})
-    deterministic = deterministic or wants_determinism(indices, values, weights, out)
-    entries, positions = as_values(values, "values"), as_values(indices, "indices", INTEGERS)
-    extents = as_values(dense_shape, "dense_shape", INTEGERS)
-    if entries.ndim != 1:
-        raise ValueError(f"values must have 1 axis; got shape {entries.shape}")
-    if extents.ndim != 1 or not extents.size:
-        raise ValueError(f"dense_shape must list at least one extent; got shape {extents.shape}")
-    dense = tuple(checked_int(extent, "each extent of dense_shape") for extent in extents.tolist())
-    if positions.shape == entries.shape == (0,):
-        positions = positions.reshape(0, len(dense))
-    if positions.shape != (len(entries), len(dense)):
-        raise ValueError(
-            f"indices must have shape {len(entries), len(dense)}, a row for each value and a column for each "
-            f"extent of dense_shape; got {positions.shape}"
-        )
-    size, drop, addends = as_size(size), drops_invalid(invalid), as_weights(weights, entries.shape)
-    target = None if out is None else as_output(out)
-    dtype = sum_dtype(declared_dtype(weights, addends, len(entries)), dtype, target, FLOAT32)
-    rows, shape = (None, (size,)) if len(dense) == 1 else (positions[:, 0], (dense[0], size))
-    summation = summation_of(binary_output, deterministic, precise)
-    histogram = Histogram(
-        shape, dtype, entries.dtype, summation, target, "pass a smaller size or dense_shape"
+    if device != "cpu":
+        device = checked_device(device)
+    on_device = None if device == "cpu" else partial(_on_device, device)
+    modes = binary_output, deterministic, precise, invalid
+    return compiled.sparse_bincount(
+        indices, values, dense_shape, size, weights, *modes, dtype, out, on_device
     )
 
-    computed = None
-    if device != "cpu":
-        if not drop:
-            check_entries(entries, "values", rows, dense[0])
-        modes = {"binary_output": binary_output, "deterministic": deterministic, "precise": precise}
-        computed = sparse_bincount_on_device(
-            device, positions, entries, dense, size, addends, dtype=dtype, **modes
-        )
-    if computed is None:
-        histogram.count(histogram.bins, entries, addends, rows=rows)
-        if histogram.suspect and not drop:
-            check_entries(entries, "values", rows, dense[0])
-        histogram.finish()
-    else:
-        histogram.result[...] = computed
-    return as_result(histogram.result, indices, values, weights) if out is None else mark_modified(out)
+
+def _on_device(device: Any, *arguments: Any, **options: Any) -> Array | None:
+    # This brings in the planners and the NPU binding.
+    from cannops.ops.bincount.on_device import sparse_bincount_on_device
+
+    return sparse_bincount_on_device(device, *arguments, **options)

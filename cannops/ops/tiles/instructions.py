@@ -1,13 +1,10 @@
 """Element-wise operations on tiles."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
-import numpy as np
-
-from cannops import _ext
-from cannops._base.arrays import as_array, as_output, mark_modified
-from cannops._ext.tiles.instructions import CODES
+from cannops._ext.calls.checks import broadcast_shape
+from cannops._ext.calls.tiles import apply
+from cannops._ext.tiles.instructions import CODES, INSTRUCTIONS
 from cannops.ops.formats.placement import Piece, pieces
 from cannops.ops.tiles.tile import Geometry, Tile
 
@@ -22,7 +19,7 @@ def tadd(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tadd(a, a, cannops.Tile.from_array([[10, 20]], "ND")).to_array()
     array([[11, 22]])
     """
-    return _apply("tadd", dst, src0, src1)
+    return apply(_rule, "tadd", (dst, src0, src1))
 
 
 def tsub(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -32,7 +29,7 @@ def tsub(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tsub(a, a, b).to_array()
     array([[-2,  3]])
     """
-    return _apply("tsub", dst, src0, src1)
+    return apply(_rule, "tsub", (dst, src0, src1))
 
 
 def tmul(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -42,7 +39,7 @@ def tmul(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmul(a, a, a).to_array()
     array([[ 9, 16]])
     """
-    return _apply("tmul", dst, src0, src1)
+    return apply(_rule, "tmul", (dst, src0, src1))
 
 
 def tmax(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -52,7 +49,7 @@ def tmax(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmax(a, a, b).to_array()
     array([[ 3., nan,  5.]])
     """
-    return _apply("tmax", dst, src0, src1)
+    return apply(_rule, "tmax", (dst, src0, src1))
 
 
 def tmin(dst: Tile, src0: Tile, src1: Tile) -> Tile:
@@ -62,59 +59,34 @@ def tmin(dst: Tile, src0: Tile, src1: Tile) -> Tile:
     >>> cannops.tmin(a, a, b).to_array()
     array([[1, 2]])
     """
-    return _apply("tmin", dst, src0, src1)
-
-
-class _Traversal(NamedTuple):
-    pieces: tuple[Piece, ...]
-    batch_rank: int
-    src0_in_step: bool
-    src1_in_step: bool
-    broadcasts: bool
+    return apply(_rule, "tmin", (dst, src0, src1))
 
 
 @lru_cache(maxsize=1024)
-def _traversal(dst: Geometry, src0: Geometry, src1: Geometry) -> _Traversal:
+def _rule(
+    instruction: str, dst: Geometry, *sources: Geometry
+) -> tuple[int, tuple[Piece, ...], tuple[bool, ...]]:
+    """Checks tiles without their data, and returns what `apply` needs to run the instruction on them."""
     if not dst.writable:
         raise ValueError("dst must be writable; its data is a read-only or broadcast array")
-    for name, source in (("src0", src0), ("src1", src1)):
-        if source.layout.dtype != dst.layout.dtype:
-            raise TypeError(
-                f"{name} must have the dtype of dst, {dst.layout.dtype}; got {source.layout.dtype}"
-            )
+    code, dtype = CODES[instruction], dst.layout.dtype
+    if dtype.name not in INSTRUCTIONS[code].dtypes:
+        raise TypeError(f"{instruction} takes tiles of {', '.join(INSTRUCTIONS[code].dtypes)}; got {dtype}")
+    for index, source in enumerate(sources):
+        name = f"src{index}"
+        if source.layout.dtype != dtype:
+            raise TypeError(f"{name} must have the dtype of dst, {dtype}; got {source.layout.dtype}")
         if source.valid[0] < dst.valid[0] or source.valid[1] < dst.valid[1]:
             raise ValueError(
                 f"the valid region of {name} must cover that of dst, {dst.valid}; got {source.valid}"
             )
-        pairs = zip(reversed(source.batch), reversed(dst.batch), strict=False)
-        if len(source.batch) > len(dst.batch) or any(m not in (1, n) for m, n in pairs):
+        if broadcast_shape(source.batch, dst.batch) != dst.batch:
             raise ValueError(
                 f"the batch of {name} must broadcast to that of dst, {dst.batch}; got {source.batch}"
             )
-    return _Traversal(
-        pieces((dst.placement, src0.placement, src1.placement), *map(range, dst.valid)),
-        len(dst.batch),
-        src0.placement == dst.placement,
-        src1.placement == dst.placement,
-        not dst.batch == src0.batch == src1.batch,
+    placements = tuple(tile.placement for tile in (dst, *sources))
+    return (
+        code,
+        pieces(placements, *map(range, dst.valid)),
+        tuple(each == dst.placement for each in placements),
     )
-
-
-def _apply(name: str, dst: Tile, src0: Tile, src1: Tile) -> Tile:
-    try:
-        traversal = _traversal(dst._geometry, src0._geometry, src1._geometry)
-    except AttributeError:
-        got = ", ".join(type(operand).__name__ for operand in (dst, src0, src1))
-        raise TypeError(f"dst, src0 and src1 must be Tiles; got {got}. See Tile.from_array.") from None
-    region, batch_rank, src0_in_step, src1_in_step, broadcasts = traversal
-    # A tensor is viewed anew each time, because share_memory_() moves its data.
-    kernels, out = _ext.kernels, as_output(dst._data, "dst")
-    given0, given1 = as_array(src0._data, "src0"), as_array(src1._data, "src1")
-    a, b = kernels.apart_from(given0, out, src0_in_step), kernels.apart_from(given1, out, src1_in_step)
-    if a is not given0 or b is not given1 or broadcasts:
-        # A copy has other strides.
-        a, b = (np.broadcast_to(each, out.shape[:-1] + each.shape[-1:]) for each in (a, b))
-        return _apply(name, dst, Tile(src0.layout, a, src0.valid), Tile(src1.layout, b, src1.valid))
-    kernels.tile_apply(CODES[name], (out, a, b), batch_rank, region)
-    mark_modified(dst._data)
-    return dst

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.arrays import as_array, as_result, as_view, is_tensor, is_writable
+from cannops._base.arrays import as_view, is_tensor, is_writable, unlabelled
 from cannops._base.checks import checked_int, dtype_of
-from cannops._base.dtypes import native
 from cannops._base.memory import allocate
+from cannops._ext.calls.call import Call
 from cannops.ops.formats.layout import TileLayout, padded_layout
-from cannops.ops.formats.nz import as_matrices, pack, unpack
+from cannops.ops.formats.nz import pack, read_matrices, unpack
 from cannops.ops.formats.placement import Placement
 
 
@@ -22,8 +22,13 @@ class Geometry:
     layout: TileLayout
     valid: tuple[int, int]
     batch: tuple[int, ...]
-    placement: Placement  # in bytes
+    placement: Placement  # In bytes.
     writable: bool
+
+    def packed(self) -> "Geometry":
+        """Returns the geometry of a copy of the data, in C order."""
+        placement = self.layout._placement.scaled(self.layout.dtype.itemsize)
+        return _shared_geometry(self.layout, self.valid, self.batch, placement, True)
 
 
 _shared_geometry = lru_cache(maxsize=1024)(Geometry)
@@ -46,17 +51,19 @@ class Tile:
         if not isinstance(layout, TileLayout):
             raise TypeError(f"layout must be a TileLayout; got {type(layout).__name__}")
         valid, size = _checked_region(layout, valid), layout.rows * layout.cols
-        array = allocate((size,), layout.dtype, zeroed=True) if data is None else as_view(data, "data")
-        dtype_of(array, "data", (layout.dtype,))
-        if array.shape[-1:] != (size,):
-            raise ValueError(
-                f"data must have shape (..., {size}) for a {layout.rows} x {layout.cols} tile; got "
-                f"{array.shape}. Tile.from_array takes a matrix."
-            )
-        # Views of its own: the kernels rely on a shape that the caller cannot change.
-        self._data: Any = data.detach() if is_tensor(data) else array.view()
-        placement = layout._placement.scaled(array.strides[-1])
-        self._geometry = _shared_geometry(layout, valid, array.shape[:-1], placement, is_writable(array))
+        with Call():
+            data = allocate((size,), layout.dtype, zeroed=True) if data is None else unlabelled(data)
+            array = as_view(data, "data")
+            dtype_of(array, "data", (layout.dtype,))
+            if array.shape[-1:] != (size,):
+                raise ValueError(
+                    f"data must have shape (..., {size}) for a {layout.rows} x {layout.cols} tile; got "
+                    f"{array.shape}. Tile.from_array takes a matrix."
+                )
+            # The tile keeps a view of its own, because the kernels rely on a shape that the caller cannot change.
+            self._data: Any = data.detach() if is_tensor(data) else array.view()
+            placement = layout._placement.scaled(array.strides[-1])
+            self._geometry = _shared_geometry(layout, valid, array.shape[:-1], placement, is_writable(array))
 
     @classmethod
     def from_array(cls, a: Any, order: str = "ND", fractal_size: int = 512) -> "Tile":
@@ -65,14 +72,15 @@ class Tile:
         >>> cannops.Tile.from_array(np.ones((17, 18), np.float16), "NZ")
         Tile(32 x 32 float16 NZ, valid=(17, 18))
         """
-        matrices = as_matrices(a)
-        *batch, rows, cols = matrices.shape
-        layout = padded_layout(rows, cols, dtype_of(matrices, "a"), order, fractal_size)
-        data = allocate((*batch, layout.rows * layout.cols), matrices.dtype)
-        pack(data, layout._placement.scaled(data.itemsize), (layout.rows, layout.cols), matrices)
-        if not data.dtype.isnative:
-            data = data.byteswap(inplace=True).view(native(data.dtype))
-        return cls(layout, as_result(data, a), (rows, cols))
+        with Call() as call:
+            matrices = read_matrices(call, a)
+            *batch, rows, cols = matrices.shape
+            layout = padded_layout(rows, cols, dtype_of(matrices, "a"), order, fractal_size)
+            data = call.allocate((*batch, layout.rows * layout.cols), layout.dtype)
+            pack(data, layout._placement.scaled(data.itemsize), (layout.rows, layout.cols), matrices)
+            if not matrices.dtype.isnative:
+                data.byteswap(inplace=True)
+            return cls(layout, call.result(), (rows, cols))
 
     def to_array(self) -> Any:
         """A row-major copy of the valid region.
@@ -81,10 +89,11 @@ class Tile:
         array([[1, 2],
                [3, 4]])
         """
-        storage = as_array(self._data, "data")
-        matrices = allocate(self._geometry.batch + self.valid, storage.dtype)
-        unpack(matrices, storage, self._geometry.placement)
-        return as_result(matrices, self._data)
+        with Call() as call:
+            storage = call.read(self._data, "data")
+            matrices = call.allocate(self._geometry.batch + self.valid, storage.dtype)
+            unpack(matrices, storage, self._geometry.placement)
+            return call.result()
 
     @property
     def layout(self) -> TileLayout:

@@ -1,0 +1,243 @@
+# One call of an operator: it turns the arguments into NumPy arrays, and gives the result the kind that they had.
+
+cimport cython
+cimport numpy as cnp
+from libc.stdlib cimport llabs
+from libc.string cimport memset
+
+from cannops._ext.calls.tensors cimport Torch, bind_torch, torch_of
+from cannops._ext.calls.views cimport MAX_RANK, new_array
+
+import sys
+
+import numpy as np
+
+from cannops._base import arrays, memory
+from cannops._ext import kernels
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_FromScalar(object scalar, cnp.PyArray_Descr* stolen_dtype)
+
+cdef enum:
+    SMALL_BYTES = 1 << 20  # So much memory is surely there, and is filled without threads.
+
+cdef dict modules = sys.modules
+cdef object ndarray = np.ndarray
+
+
+cdef Call begin_call():
+    """Returns a Call whose `end` the caller must reach. Python code says `with Call() as call`."""
+    cdef Call call = Call.__new__(Call)
+    call.begin()
+    return call
+
+
+@cython.final
+@cython.no_gc
+cdef class Call:
+    """Reads the arguments of one call and makes its result, which is a tensor if any argument is one.
+
+    Views of tensors borrow their memory, and must not outlive the call.
+    """
+
+    def __enter__(self):
+        self.begin()
+        return self
+
+    def __exit__(self, *_exception):
+        self.end()
+
+    cdef begin(self):
+        """Turns torch.compile's hook off, which would translate the NumPy code of any Python that the call runs."""
+        if "torch._dynamo" in modules:
+            self.compiler_hook = modules["torch"]._C._dynamo.eval_frame.set_eval_frame(None)
+
+    cdef end(self):
+        if self.compiler_hook is not None:
+            modules["torch"]._C._dynamo.eval_frame.set_eval_frame(self.compiler_hook)
+
+    cdef cnp.ndarray view_of_tensor(self, obj, bint is_known):
+        """Returns the view of an ordinary tensor, or None. `is_known` says that `obj` was found ordinary before."""
+        cdef Torch torch = torch_of(obj)
+        if torch is None or (not self.is_unrecorded and torch.may_be_recording()):
+            return None
+        self.torch, self.is_unrecorded = torch, True
+        return torch.view(obj) if is_known or torch.is_ordinary(obj) else None
+
+    cdef cnp.ndarray read_argument(self, obj, str name, bint is_known):
+        if type(obj) is ndarray:
+            return <cnp.ndarray>obj
+        cdef cnp.ndarray view = self.view_of_tensor(obj, is_known)
+        if view is not None:
+            return view
+        if cnp.PyArray_CheckScalar(obj) and not cnp.PyArray_Check(obj):
+            return PyArray_FromScalar(obj, NULL)
+        self.converted += 1
+        if arrays.is_tensor(obj):
+            self.torch = bind_torch()
+        return arrays.as_array(obj, name)
+
+    cdef cnp.ndarray open_output(self, out, str name, bint is_known):
+        cdef cnp.ndarray view = <cnp.ndarray>out if type(out) is ndarray else self.view_of_tensor(out, is_known)
+        self.target, self.target_is_out = out, True
+        if view is not None and is_plainly_writable(view) and (view is out or self.torch.is_writable(out)):
+            return view
+        if arrays.is_tensor(out):
+            self.torch = bind_torch()
+        return arrays.as_output(out, name)
+
+    cpdef cnp.ndarray read(self, obj, str name):
+        """Returns argument `name` as a NumPy array, without a copy where its memory allows."""
+        return self.read_argument(obj, name, False)
+
+    cpdef cnp.ndarray write(self, out, str name="out"):
+        """Makes `out` the result, and returns a view through which it can be written."""
+        return self.open_output(out, name, False)
+
+    cdef bint is_sparse(self, obj) except -1:
+        if type(obj) is ndarray or obj is None:
+            return False
+        cdef Torch torch = torch_of(obj)
+        if torch is not None and obj.layout is torch.strided:
+            return False
+        if arrays.is_tensor(obj):
+            self.torch = bind_torch()
+        return arrays.is_sparse(obj)
+
+    cdef bint wants_determinism(self) except -1:
+        """Tells whether the call has met a tensor, and PyTorch has been asked for deterministic algorithms."""
+        return self.torch is not None and self.torch.wants_determinism()
+
+    cdef bint may_have_labels(self) noexcept:
+        """Tells whether two of the arguments read so far could label an axis differently."""
+        return self.converted >= 2
+
+    cdef cnp.ndarray new_result(self, tuple shape, cnp.dtype dtype, bint zeroed, tuple models):
+        """Makes a new result and returns it, or its view. Its axes are ordered in memory as those of `models`."""
+        cdef cnp.npy_intp extents[MAX_RANK]
+        cdef cnp.npy_intp strides[MAX_RANK]
+        cdef cnp.ndarray array
+        cdef int ndim = read_extents(shape, dtype, extents)
+        find_strides(ndim, extents, dtype.itemsize, models, strides)
+        if self.torch is None and zeroed:
+            array = self.target = new_zeros(shape, dtype)
+            return array
+        try:
+            if self.torch is None:
+                array = self.target = new_array(dtype, ndim, extents, strides)
+                return array
+            array = self.torch.new_tensor(dtype, ndim, extents, strides)
+        except (MemoryError, RuntimeError):  # PyTorch raises the second.
+            raise memory.refusal(shape, dtype) from None
+        self.target = cnp.get_array_base(array)
+        if zeroed:
+            fill_with_zeros(array)
+        return array
+
+    cpdef cnp.ndarray allocate(self, tuple shape, cnp.dtype dtype):
+        """Makes a new result in C order, not yet filled, and returns it or its view."""
+        return self.new_result(shape, dtype, False, ())
+
+    cpdef result(self):
+        """Returns `out` or the new result, once it has been written."""
+        if self.target_is_out and not cnp.PyArray_Check(self.target):
+            self.torch.mark_modified(self.target)
+        return self.target
+
+    cdef result_or_scalar(self):
+        """Returns the result, but a scalar in place of a new 0-d NumPy array, as a ufunc does."""
+        if self.torch is None and not self.target_is_out and (<cnp.ndarray>self.target).ndim == 0:
+            return self.target[()]
+        return self.result()
+
+
+cdef bint is_plainly_writable(cnp.ndarray array) noexcept:
+    """Tells whether the array may be written, and has no axis whose elements share memory."""
+    cdef int axis
+    for axis in range(array.ndim):
+        if array.strides[axis] == 0 and array.shape[axis] > 1:
+            return False
+    return cnp.PyArray_ISWRITEABLE(array)
+
+
+cdef int read_extents(tuple shape, cnp.dtype dtype, cnp.npy_intp* extents) except -1:
+    """Returns the number of axes. Raises a MemoryError if the process cannot have such an array."""
+    cdef int axis, ndim = len(shape)
+    cdef double size = dtype.itemsize
+    if ndim > MAX_RANK:
+        raise ValueError(f"the result would have {ndim} axes, and an array has at most {MAX_RANK}")
+    try:
+        for axis in range(ndim):
+            extents[axis] = shape[axis]
+            size *= max(extents[axis], 1)
+    except OverflowError:
+        raise memory.refusal(shape, dtype) from None
+    if size > SMALL_BYTES:
+        memory.check_available(shape, dtype)
+    return ndim
+
+
+cdef void find_strides(int ndim, const cnp.npy_intp* extents, cnp.npy_intp item, tuple models,
+                       cnp.npy_intp* strides) noexcept:
+    """Packs the axes in the order that the models, broadcast, agree on, and else in C order, as a ufunc does."""
+    cdef int inner_first[MAX_RANK]
+    cdef int axis, count, place, earlier, verdict
+    for count in range(ndim):
+        axis, place = ndim - 1 - count, count
+        for earlier in range(count - 1, -1, -1):
+            verdict = compare_axes(models, ndim, axis, inner_first[earlier])
+            if verdict > 0:
+                break
+            if verdict < 0:
+                place = earlier
+        for earlier in range(count, place, -1):
+            inner_first[earlier] = inner_first[earlier - 1]
+        inner_first[place] = axis
+    for count in range(ndim):
+        strides[inner_first[count]] = item
+        item *= max(extents[inner_first[count]], 1)
+
+
+cdef int compare_axes(tuple models, int ndim, int axis, int other) noexcept:
+    """Returns -1 if `axis` has the shorter step in all models that step along both, 0 if none does, and else 1."""
+    cdef cnp.npy_intp step, other_step
+    cdef int verdict = 0
+    for model in models:
+        step, other_step = step_along(<cnp.ndarray>model, axis - ndim), step_along(<cnp.ndarray>model, other - ndim)
+        if step and other_step:
+            if step >= other_step:
+                return 1
+            verdict = -1
+    return verdict
+
+
+cdef inline cnp.npy_intp step_along(cnp.ndarray array, int axis_from_end) noexcept:
+    cdef int axis = array.ndim + axis_from_end
+    return llabs(array.strides[axis]) if axis >= 0 and array.shape[axis] > 1 else 0
+
+
+cdef cnp.ndarray new_zeros(tuple shape, cnp.dtype dtype):
+    """Returns a NumPy array of zeros in C order. Pages that are never written take no memory."""
+    cdef cnp.npy_intp extents[MAX_RANK]
+    cdef int ndim = read_extents(shape, dtype, extents)
+    try:
+        return cnp.PyArray_ZEROS(ndim, extents, dtype.type_num, False)
+    except MemoryError:
+        raise memory.refusal(shape, dtype) from None
+
+
+cdef copy_into(cnp.ndarray target, cnp.ndarray source):
+    """Broadcasts `source` to `target`. The two do not overlap, and their dtypes differ at most in byte order."""
+    if target.descr is source.descr and cnp.PyArray_NBYTES(target) > SMALL_BYTES:
+        kernels.copy_array(target, source)
+    else:
+        cnp.PyArray_CopyInto(target, source)
+
+
+cdef fill_with_zeros(cnp.ndarray target):
+    if cnp.PyArray_IS_C_CONTIGUOUS(target) and cnp.PyArray_NBYTES(target) <= SMALL_BYTES:
+        memset(target.data, 0, cnp.PyArray_NBYTES(target))
+    else:
+        copy_into(target, np.zeros((), target.descr))

@@ -1,0 +1,23 @@
+from collections.abc import Callable
+from typing import Any
+
+from cannops._base.dtypes import Array, DType
+
+def rule(
+    shape1: tuple[int, ...],
+    dtype1: Any,
+    shape2: tuple[int, ...],
+    dtype2: Any,
+    dtype: Any = None,
+    out: DType | None = None,
+) -> tuple[tuple[int, ...], DType, DType]: ...
+def gcd(
+    x1: Any,
+    x2: Any,
+    out: Any,
+    dtype: Any,
+    on_device: Callable[[Array, Array, DType, DType], Array | None] | None,
+) -> Any: ...
+def is_number(x: object) -> bool: ...
+def with_numbers_as_arrays(x1: Any, x2: Any) -> tuple[Any, Any]: ...
+def check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None: ...

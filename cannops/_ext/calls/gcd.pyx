@@ -1,0 +1,179 @@
+# The call path of gcd: promotion, Python numbers, and the check that an integer result exists.
+
+cimport numpy as cnp
+from libc.float cimport DBL_MAX
+from libc.math cimport INFINITY, copysign, fabs, frexp, isfinite, ldexp, rint
+from libc.stdint cimport INT64_MAX
+
+from cannops._ext.calls.call cimport Call, begin_call, copy_into
+from cannops._ext.calls.checks cimport DTypeCheck, broadcast_shape, check_out_shape, is_float, result_dtype
+from cannops._ext.calls.views cimport new_array, shape_of
+
+import numpy as np
+
+from cannops._base.arrays.labels import check_labels
+from cannops._base.checks import position_of
+from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, UINT64
+from cannops._ext import kernels
+
+cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    int PyArray_SETITEM(cnp.ndarray array, char* element, object value) except -1
+
+cdef enum:
+    FLOAT64_DIGITS = 53  # The bits of the significand.
+    FLOAT32_DIGITS = 24
+    FLOAT16_DIGITS = 11
+    BFLOAT16_DIGITS = 8
+    FLOAT32_MAX_EXP = 128  # Finite values are below 2 to this power. bfloat16 has the same range.
+    FLOAT16_MAX_EXP = 16
+    FLOAT16_OVERFLOW = 65520  # The least magnitude that rounds to infinity.
+    SEARCH_STEP = 1 << 16  # So many elements are converted at a time in the search for one that is not finite.
+
+cdef DTypeCheck NUMBER = DTypeCheck(NUMBERS)
+cdef dict INTEGER_RANGES = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}
+
+
+cpdef tuple rule(tuple shape1, dtype1, tuple shape2, dtype2, dtype=None, cnp.dtype out=None):
+    """Returns the result's shape and dtype, and the dtype that the operands are promoted to.
+
+    `dtype` is the argument of that name, and `out` is the dtype of the argument of that name.
+    """
+    cdef cnp.dtype promoted = promote(
+        NUMBER.checked(dtype1, "the dtype of x1"), NUMBER.checked(dtype2, "the dtype of x2")
+    )
+    cdef cnp.dtype result = result_dtype(dtype, out, promoted)
+    cdef tuple shape = broadcast_shape(shape1, shape2)
+    if shape is None:
+        raise ValueError(f"x1 and x2 must broadcast together; got shapes {shape1} and {shape2}")
+    return shape, result, promoted
+
+
+def gcd(x1, x2, out, dtype, on_device):
+    """`on_device(x1, x2, promoted, dtype)` may be None. It returns the result, or None to leave it to the CPU."""
+    cdef cnp.ndarray a, b, target = None
+    cdef Call call = begin_call()
+    try:
+        a, b = with_numbers_as_arrays(read_operand(call, x1, "x1"), read_operand(call, x2, "x2"))
+        if call.may_have_labels():
+            check_labels({"x1": x1, "x2": x2}, broadcast=True)
+        if out is not None:
+            target = call.write(out)
+        shape, dtype, promoted = rule(
+            shape_of(a), a.descr, shape_of(b), b.descr, dtype, None if target is None else target.descr
+        )
+        if target is None:
+            target = call.new_result(shape, dtype, False, (a, b))
+        else:
+            check_out_shape(target, shape)
+        if cnp.PyArray_SIZE(target):
+            check_finite(a, b, promoted, dtype)
+        computed = None if on_device is None else on_device(a, b, promoted, dtype)
+        if computed is None:
+            kernels.gcd(a, b, target, promoted)
+        else:
+            copy_into(target, computed)
+        return call.result_or_scalar()
+    finally:
+        call.end()
+
+
+cdef cnp.dtype promote(cnp.dtype first, cnp.dtype second):
+    """Follows PyTorch. A signed integer with uint64, which it and NumPy refuse, gives uint64."""
+    if first is second:
+        return first
+    if is_float(first) and is_float(second):
+        return FLOAT64 if first is FLOAT64 or second is FLOAT64 else FLOAT32
+    if is_float(first) or is_float(second):
+        return first if is_float(first) else second
+    return UINT64 if first is UINT64 or second is UINT64 else np.promote_types(first, second)
+
+
+cpdef bint is_number(x) noexcept:
+    """Tells whether x is a Python number, which has no dtype until it meets the other operand."""
+    return type(x) is int or type(x) is float
+
+
+cdef read_operand(Call call, x, str name):
+    return x if is_number(x) else call.read(x, name)
+
+
+cpdef tuple with_numbers_as_arrays(x1, x2):
+    """Returns the operands, each Python number as a 0-d array of the dtype that NumPy 2 would give it."""
+    if is_number(x1):
+        if is_number(x2):
+            return number_as_array(x1, "x1", None), number_as_array(x2, "x2", None)
+        return number_as_array(x1, "x1", NUMBER.checked(x2.dtype, "the dtype of x2")), x2
+    if is_number(x2):
+        return x1, number_as_array(x2, "x2", NUMBER.checked(x1.dtype, "the dtype of x1"))
+    return x1, x2
+
+
+cdef cnp.ndarray number_as_array(number, str name, cnp.dtype other):
+    """`other` is the dtype of the other operand, or None if that is a Python number too."""
+    cdef cnp.dtype dtype = other
+    if other is not None and is_float(other):
+        if type(number) is int and abs(number) > DBL_MAX:
+            raise OverflowError(f"{name} is a Python integer too large for any float")
+        number = rounded(number, other)
+    elif type(number) is float:
+        dtype = FLOAT64
+    else:
+        if other is None:
+            dtype = UINT64 if number > INT64_MAX else INT64
+        least, greatest = <tuple>INTEGER_RANGES[dtype]
+        if not least <= number <= greatest:
+            raise OverflowError(f"{name} is a Python integer that does not fit {dtype}; pass it as a NumPy number")
+    cdef cnp.ndarray array = new_array(dtype, 0, NULL, NULL)
+    PyArray_SETITEM(array, array.data, number)
+    return array
+
+
+cdef double rounded(number, cnp.dtype dtype) except? -1:
+    """Returns a Python number rounded once to the precision and range of a float dtype. A cast may round twice."""
+    cdef double value = number, fraction
+    cdef bint is_half = dtype.type_num == cnp.NPY_FLOAT16
+    cdef int exponent, digits = FLOAT32_DIGITS if dtype is FLOAT32 else FLOAT16_DIGITS if is_half else BFLOAT16_DIGITS
+    if dtype is FLOAT64 or not isfinite(value):
+        return value
+    fraction = frexp(value, &exponent)
+    if type(number) is int and exponent > FLOAT64_DIGITS:
+        # `value` has lost the low bits, which decide a tie.
+        unit = 1 << <object>(exponent - digits)
+        units, rest = divmod(number, unit)
+        value = ldexp(units + (2 * rest + units % 2 > unit), exponent - digits)
+    else:
+        value = ldexp(rint(ldexp(fraction, digits)), exponent - digits)
+    cdef double overflow = ldexp(1, FLOAT16_MAX_EXP if is_half else FLOAT32_MAX_EXP)
+    return value if fabs(value) < overflow else copysign(INFINITY, value)
+
+
+cpdef check_finite(cnp.ndarray x1, cnp.ndarray x2, cnp.dtype promoted, cnp.dtype result):
+    """Raises a ValueError if an integer result would need a NaN. That must be known before `out` is touched."""
+    if is_float(promoted) and not is_float(result):
+        check_operand_finite(x1, "x1", promoted, result)
+        check_operand_finite(x2, "x2", promoted, result)
+
+
+cdef check_operand_finite(cnp.ndarray x, str name, cnp.dtype promoted, cnp.dtype result):
+    if is_float(x.descr):
+        if kernels.all_finite(x):
+            return
+        limit = INFINITY
+    else:
+        if promoted.type_num != cnp.NPY_FLOAT16:
+            return
+        limit = FLOAT16_OVERFLOW
+        least, greatest = kernels.value_range(x)
+        if -limit < least and greatest < limit:
+            return
+    for start in range(0, x.size, SEARCH_STEP):
+        with np.errstate(invalid="ignore"):
+            below = np.abs(x.flat[start : start + SEARCH_STEP].astype(np.float64)) < limit
+        if not below.all():
+            first = start + int(below.argmin())
+            raise ValueError(
+                f"{name}{position_of(first, shape_of(x))} is {x.flat[first]}, which is not finite in {promoted} and "
+                f"has no {result} gcd; ask for a float dtype to get NaN there"
+            )

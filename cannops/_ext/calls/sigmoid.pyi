@@ -1,0 +1,6 @@
+from typing import Any
+
+from cannops._base.dtypes import DType
+
+def rule(shape: tuple[int, ...], dtype: Any) -> tuple[tuple[int, ...], DType]: ...
+def sigmoid(x: Any, out: Any) -> Any: ...

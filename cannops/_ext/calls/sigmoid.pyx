@@ -1,0 +1,38 @@
+# The call path of sigmoid.
+
+cimport numpy as cnp
+
+from cannops._ext.calls.call cimport Call, begin_call
+from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape
+from cannops._ext.calls.views cimport shape_of
+
+from cannops._base.dtypes import FLOATS, as_dtype
+from cannops._ext import kernels
+
+cnp.import_array()
+
+cdef DTypeCheck FLOAT = DTypeCheck(FLOATS)
+
+
+cpdef tuple rule(tuple shape, dtype):
+    """Returns the shape and dtype of the result for an x of this shape and dtype."""
+    return shape, FLOAT.checked(dtype, "the dtype of x")
+
+
+def sigmoid(x, out):
+    cdef cnp.ndarray source, target
+    cdef Call call = begin_call()
+    try:
+        source = call.read(x, "x")
+        shape, dtype = rule(shape_of(source), source.descr)
+        if out is None:
+            target = call.allocate(shape, dtype)
+        else:
+            target = call.write(out)
+            if target.descr is not dtype:
+                as_dtype(target.descr, "the dtype of out", (dtype,))
+            check_out_shape(target, shape)
+        kernels.sigmoid(source, target)
+        return call.result_or_scalar()
+    finally:
+        call.end()

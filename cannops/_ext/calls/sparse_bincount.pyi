@@ -1,0 +1,29 @@
+from collections.abc import Callable
+from typing import Any
+
+from cannops._base.dtypes import Array, DType
+
+def rule(
+    indices: tuple[int, ...],
+    values: tuple[int, ...],
+    dense_shape: tuple[int, ...],
+    size: int,
+    weights: DType | None,
+    dtype: Any = None,
+    out: DType | None = None,
+) -> tuple[tuple[int, ...], DType]: ...
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any,
+    binary_output: bool,
+    deterministic: bool,
+    precise: bool,
+    invalid: str,
+    dtype: Any,
+    out: Any,
+    on_device: Callable[..., Array | None] | None,
+) -> Any: ...
+def checked_dense_shape(dense_shape: Any) -> tuple[int, ...]: ...

@@ -1,0 +1,5 @@
+from typing import Any, final
+
+@final
+class Torch:
+    def __init__(self, torch: Any) -> None: ...

@@ -1,0 +1,129 @@
+"""The compiled call path: what takes it, its rules, its Python numbers, its memory order and its type hints."""
+
+import inspect
+import itertools
+import math
+import sys
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+import cannops
+from cannops._ext.calls import bincount, gcd, sigmoid, sparse_bincount
+from oracles import FLOATS, assert_same, rounded
+
+
+def python_frames(call):
+    """The names of the Python functions that a second call runs. The first fills the caches."""
+    call()
+    names = []
+    sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
+    try:
+        call()
+    finally:
+        sys.setprofile(None)
+    return [name for name in names[1:] if name != "are_deterministic_algorithms_enabled"]  # PyTorch's own
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_ordinary_calls_run_no_python_beyond_the_public_function(library):
+    xp = pytest.importorskip(library)
+    x = xp.arange(16)
+    w, grid, small = x * 1.0, x.reshape(4, 4), xp.asarray(x, dtype=xp.int8)
+    out = xp.zeros_like(w)
+    one, many = cannops.Tile.from_array(grid, "NZ"), cannops.Tile.from_array(xp.stack([grid, grid]))
+    for name, call in [
+        ("gcd", lambda: cannops.gcd(x, x)),
+        ("gcd", lambda: cannops.gcd(120, small, dtype=xp.int32)),
+        ("gcd", lambda: cannops.gcd(w, 2.5, out=out)),
+        ("gcd", lambda: cannops.gcd(w, np.int8(6), dtype="i4")),
+        ("gcd", lambda: cannops.gcd(grid.T, x[:4])),
+        ("sigmoid", lambda: cannops.sigmoid(w)),
+        ("sigmoid", lambda: cannops.sigmoid(w, out=out)),
+        ("bincount", lambda: cannops.bincount(x, minlength=20)),
+        ("bincount", lambda: cannops.bincount(x, w, size=16, out=out)),
+        ("bincount", lambda: cannops.bincount(grid, grid, axis=0, dtype=xp.float32)),
+        ("sparse_bincount", lambda: cannops.sparse_bincount(grid, x[:4], (16, 16, 16, 16), 4)),
+        ("tadd", lambda: cannops.tadd(many, many, one)),
+    ]:
+        assert python_frames(call) == [name]
+
+
+def test_rules_need_no_data():
+    huge, int8, float16, float32 = 2**70, *map(np.dtype, ("i1", "f2", "f4"))
+    assert gcd.rule((huge, 1), int8, (3,), float16) == ((huge, 3), float16, float16)
+    assert gcd.rule((), int8, (), int8, None, float32) == ((), float32, int8)
+    assert sigmoid.rule((huge,), ">f2") == ((huge,), float16)
+    assert bincount.rule((2, huge, 3), int8, float16, 7, -2) == ((2, 3, 7), float32)
+    assert sparse_bincount.rule((huge, 2), (huge,), (5, 9), 7, None) == ((5, 7), float32)
+    (unknown, known), _, _ = gcd.rule((math.nan, 1), int8, (4, 3), int8)
+    assert math.isnan(unknown) and known == 3
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_python_number_is_rounded_once_to_the_other_operands_dtype(dtype):
+    ties = [
+        (2**bits + odd) << shift
+        for bits in (8, 11, 24, 53)
+        for odd in (1, 3)
+        for shift in (1, 4, 40, 70, 103, 900)
+    ]
+    edges = [65519, 65520, 2**128 - 2**103, 2**128 - 2**119, 2**1023]
+    for number in (sign * (each + step) for each in ties + edges for step in (-1, 0, 1) for sign in (1, -1)):
+        for given in (number, float(number)):
+            expected = abs(rounded(Fraction(given), dtype))
+            result = cannops.gcd(np.zeros(1, dtype), given)
+            assert_same(result, np.array([expected if expected < math.inf else math.nan]).astype(dtype))
+
+
+def test_a_new_gcd_result_is_ordered_in_memory_as_numpys():
+    cube = np.arange(24).reshape(2, 3, 4)
+    views = [
+        np.ascontiguousarray(cube.transpose(p)).transpose(np.argsort(p))
+        for p in itertools.permutations(range(3))
+    ]
+    views += [
+        view[part]
+        for view in views
+        for part in (np.s_[:, :1], np.s_[0], np.s_[::-1, :, ::-1], np.s_[..., :1])
+    ]
+    for a, b in itertools.product([*views, np.array(6)], views):
+        ours, theirs = cannops.gcd(a, b), np.gcd(a, b)
+        assert_same(ours, theirs)
+        assert ours.squeeze().strides == theirs.squeeze().strides
+
+
+def test_help_shows_signatures_and_docstrings():
+    assert str(inspect.signature(cannops.sigmoid)) == "(x: Any, /, *, out: Any = None) -> Any"
+    for function in (cannops.gcd, cannops.bincount, cannops.sparse_bincount, cannops.tadd):
+        assert inspect.isfunction(function) and ">>>" in function.__doc__
+
+
+def test_type_checkers_know_each_result(tmp_path):
+    api = pytest.importorskip("mypy.api")
+    (tmp_path / "user.py").write_text("""
+from typing import Any
+from typing_extensions import assert_type
+import numpy as np, numpy.typing as npt, cannops
+
+class Tensor:
+    def data_ptr(self) -> int: return 0
+    def is_inference(self) -> bool: return False
+
+def use(a: npt.NDArray[np.int32], t: Tensor, device: cannops.npu.Device) -> None:
+    assert_type(cannops.gcd(a, 6, device=device), npt.NDArray[Any])
+    assert_type(cannops.gcd(4, 6), np.number[Any])
+    assert_type(cannops.gcd(a, t), Tensor)
+    assert_type(cannops.gcd(t, t, out=a), npt.NDArray[np.int32])
+    assert_type(cannops.sigmoid(t), Tensor)
+    assert_type(cannops.bincount([1], precise=True), npt.NDArray[Any])
+    assert_type(cannops.bincount(a, weights=t, size=3), Tensor)
+    assert_type(cannops.sparse_bincount(a, t, (2,), 3), Tensor)
+    assert_type(cannops.from_nz(cannops.to_nz(t), (2, 2)), Tensor)
+    assert_type(cannops.Tile.from_array(a), cannops.Tile)
+""")
+    report, errors, status = api.run(
+        ["--cache-dir", str(tmp_path), "--follow-imports=silent", str(tmp_path / "user.py")]
+    )
+    assert status == 0, report + errors
