@@ -171,6 +171,7 @@ def test_raw_fields_that_are_characters_in_utf32():
         (" 0000000000000000 0000000000000000\n*\n 0000000000000000\n", "dump it with -v"),
         ("00000000: 0100 0000  ....\n00000010: 0100 0000  ....\n", "addresses do not match its lines"),
         ("00000000: 0100 0000  ....\n*\n7ffffff0: 0100 0000  ....\n", "past 1 MiB"),
+        ("0000000 0001 00\n0000010\n0000020\n", "addresses do not match its lines"),
         ("0x4020 <t>:\t4\t1\t1\n", "does not say how wide"),
         ("0x5a 0x28 0", "as log8, it has 2 bytes"),
         ("0xab, 2, 16", "'16' is written unlike the other hex words"),

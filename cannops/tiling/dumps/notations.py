@@ -100,7 +100,7 @@ def read_columns(lines: Sequence[str]) -> tuple[list[Notation], list[list[str]]]
         notations.append(Notation(10, _BY_COLUMN[column]))
         is_cut = len(flat[-1]) < column
     if notations and is_cut:
-        rows[-1].pop()
+        next(filter(None, reversed(rows))).pop()
     return notations, rows
 
 
