@@ -1,4 +1,4 @@
-"""Fuzzes the readers of plan files, blob texts, logs, manifests and case folders with atheris.
+"""Fuzzes the readers of plan files, blob texts, logs, manifests, binaries and case folders with atheris.
 
 A reader may accept an input, or refuse it with a documented error that cannops itself raises. Any other
 exception, a hang or a blow-up of memory fails the run, and the input is kept in build/fuzz/ for --replay.
@@ -34,7 +34,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr(io.StringIO()):
     import cannops
     from cannops import cli
-    from cannops.npu import NpuUnavailable, _checks, _manifest
+    from cannops.npu import NpuUnavailable, _builds, _checks, _manifest
     from cannops.testing.cases import Case
     from cannops.testing.subjects import COMPUTES, PlanSubject
     from cannops.tiling import LaunchPlan, TilingError, read_log
@@ -42,7 +42,7 @@ with atheris.instrument_imports(include=["cannops"]), contextlib.redirect_stderr
     from cannops.tiling.dumps.tensors import read_tensors
     from cannops.tiling.plan import STRUCTS
 
-from npu import harness  # noqa: E402
+from npu import elf, harness  # noqa: E402
 
 from plog import VERSIONS, Failure  # noqa: E402
 
@@ -198,6 +198,7 @@ def manifest_seeds() -> Iterator[bytes]:
     """The vendor's build writes manifests, so these are the tests' own."""
     yield harness.write_gcd(Path(), debugOptions="", debugBufSize=0).read_bytes()
     yield harness.write_bincount(Path(), keys=8).read_bytes()
+    yield harness.write_sum(Path(), initial_value=1.5).read_bytes()
 
 
 def fuzz_manifest(data: bytes) -> None:
@@ -209,7 +210,23 @@ def fuzz_manifest(data: bytes) -> None:
             with may_raise(NpuUnavailable):
                 _checks.check_build(manifest, plan)
         assert b"\0" not in manifest.name.encode()  # as the runtime receives it
-        manifest.read_binary()
+        cannops.npu.inspect(path)
+        _builds.operator_build(manifest, LAUNCHED[0].soc)
+
+
+def binary_seeds() -> Iterator[bytes]:
+    records = elf.core_record(elf.VECTOR) + elf.record(14, "B3xQ", 0, 1) + elf.record(16, "IQ", 3, 24)
+    image = elf.device_binary(elf.Function("k_1", 24, records), elf.Function("_Z1mPh_mix_aic", 8))
+    yield from (image, elf.host_library(image, harness.VECTOR_MAGIC), elf.cmake_library({0: image, 1: image}))
+
+
+def fuzz_binary(data: bytes) -> None:
+    path = Path("kernel.o")
+    path.write_bytes(data)
+    with may_raise(ValueError, NpuUnavailable):
+        for kernel in cannops.npu.inspect(path):
+            assert kernel.name.isprintable()
+        _builds.direct_build(path, LAUNCHED[0].soc, "m", None, mixed=False)
 
 
 LAUNCHED = [
@@ -265,6 +282,7 @@ TARGETS: dict[str, tuple[Callable[[], Iterator[bytes]], Callable[[bytes], None]]
     "blob": (blob_seeds, fuzz_blob),
     "log": (log_seeds, fuzz_log),
     "manifest": (manifest_seeds, fuzz_manifest),
+    "binary": (binary_seeds, fuzz_binary),
     "case": (case_seeds, fuzz_case),
 }
 

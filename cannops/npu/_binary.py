@@ -1,15 +1,17 @@
 """What a compiled kernel file says about its kernels. The vendor documents little of this."""
 
+import itertools
 import re
 import struct
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from cannops.npu._elf import Elf
+from cannops.npu._elf import Elf, Symbol
 
 MAX_BINARY_BYTES = 1 << 30
+MAX_IMAGES = 256  # in one host file
 
 # "aicore" is the single kind of core of older chips, which has both a cube and a vector unit.
 Core: TypeAlias = Literal["vector", "cube", "mixed", "aicore"]
@@ -51,6 +53,13 @@ ARGUMENT_SIZES, IMAGE_RECORDS, KERNEL_RECORDS = "__CCE_KernelArgSize", ".ascend.
 RECORD_HEADER = struct.Struct("<HH")  # a type and a length
 MAX_RECORDS_BYTES = 1 << 16
 CORE_RECORD, SYNC_RECORD, KEY_RECORD, ARGUMENTS_RECORD = 1, 2, 14, 16
+U32 = struct.Struct("<I")
+RECORD_LAYOUTS = {
+    CORE_RECORD: U32,
+    SYNC_RECORD: U32,
+    KEY_RECORD: struct.Struct("<B3xQ"),
+    ARGUMENTS_RECORD: struct.Struct("<IQ"),
+}
 CORE_OF_RECORD: dict[int, Core] = {
     1: "aicore",
     2: "cube",
@@ -61,9 +70,9 @@ CORE_OF_RECORD: dict[int, Core] = {
     7: "vector",
 }
 # With this record, the runtime writes the sync address into the image, and it is no argument.
-SYNC_ADDRESS_IN_IMAGE = (4, struct.pack("<I", 2))
+SYNC_ADDRESS_IN_IMAGE = (4, U32.pack(2))
 
-MIXED_HALF = re.compile(r"_mix_ai[cv](?!.*_mix_ai[cv])")
+MIXED_HALVES = ("_mix_aic", "_mix_aiv")
 KEY_IN_NAME = re.compile(r"_([0-9]{1,20})\Z")
 # The compiler's own functions, and those with address spaces in their mangled names, which no kernel has.
 HELPER_NAME = re.compile(r"^__BISHENG|^_Z.*U3AS[0-9]")
@@ -96,7 +105,10 @@ class Image:
 
 def registered_name(symbol: str) -> str:
     """Returns the name under which the runtime knows a function. Both halves of a mixed kernel share one."""
-    return MIXED_HALF.sub("", symbol)
+    for half in MIXED_HALVES:
+        if half in symbol:
+            return "".join(symbol.rsplit(half, 1))
+    return symbol
 
 
 def key_in_name(symbol: str) -> int | None:
@@ -121,7 +133,10 @@ def parse_binary(data: bytes, path: Path) -> list[Image]:
         elf = Elf(data)
         if elf.machine == DEVICE_MACHINE:
             return [_image(data, elf)]
-        if images := list(_embedded_images(elf.sections)):
+        images = list(itertools.islice(_embedded_images(elf.sections), MAX_IMAGES + 1))
+        if len(images) > MAX_IMAGES:
+            raise ValueError(f"it holds more than {MAX_IMAGES} device binaries")
+        if images:
             return images
         if HOST_UNLINKED_IMAGE in elf.sections:
             raise ValueError("its device code has not been linked; link it into a shared library")
@@ -162,35 +177,43 @@ def _embedded_image(section: str, contents: memoryview, magic: int | None) -> Im
 def _image(code: bytes, elf: Elf, magic: int | None = None, *, is_from_cmake: bool = False) -> Image:
     target = TARGETS.get(elf.flags, UNKNOWN_TARGET)
     symbols = {symbol.name: symbol for symbol in elf.symbols() if symbol.name}
-    takes_sync_address = SYNC_ADDRESS_IN_IMAGE not in _records(elf, IMAGE_RECORDS)
+    holds_sync_address = SYNC_ADDRESS_IN_IMAGE in _records(elf, IMAGE_RECORDS)
     functions: dict[str, Function] = {}
     marked = set()  # the functions that the compiler has marked as kernels in some way
     for symbol in (name for name, each in symbols.items() if each.is_exported_function):
-        name, records = registered_name(symbol), dict(_records(elf, KERNEL_RECORDS + symbol))
-        core = "mixed" if name != symbol else CORE_OF_MAGIC.get(magic, target.core)
-        key, argument_bytes, synchronises = key_in_name(symbol), None, False
-        if (companion := symbols.get(symbol + "__")) and companion.section == ARGUMENT_SIZES:
-            sizes = elf.sections[ARGUMENT_SIZES]
-            (argument_bytes,) = _unpack(struct.Struct("<I"), sizes, companion.value, ARGUMENT_SIZES)
-        for kind, data in records.items():
-            where = f"record {kind} of {symbol}"
-            if kind == CORE_RECORD:
-                core = CORE_OF_RECORD.get(_unpack(struct.Struct("<I"), data, 0, where)[0], core)
-            elif kind == SYNC_RECORD:
-                synchronises = _unpack(struct.Struct("<I"), data, 0, where) == (1,)
-            elif kind == KEY_RECORD:
-                is_disabled, recorded_key = _unpack(struct.Struct("<B3xQ"), data, 0, where)
-                key = None if is_disabled else recorded_key
-            elif kind == ARGUMENTS_RECORD:
-                _, argument_bytes = _unpack(struct.Struct("<IQ"), data, 0, where)
-        synchronises = takes_sync_address and (synchronises or core == "mixed")
-        function = Function(name, key, core, argument_bytes, CORE_RECORD in records, synchronises)
-        functions.setdefault(name, function)
-        if records or argument_bytes is not None or name != symbol:
-            marked.add(name)
+        function = _function(elf, symbol, symbols.get(symbol + "__"), CORE_OF_MAGIC.get(magic, target.core))
+        if holds_sync_address:
+            function = replace(function, synchronises_cores=False)
+        functions.setdefault(function.name, function)
+        has_records = KERNEL_RECORDS + symbol in elf.sections
+        if has_records or function.argument_bytes is not None or function.name != symbol:
+            marked.add(function.name)
     kernels = [name for name in functions if (name in marked if marked else not HELPER_NAME.search(name))]
     listed = tuple(functions[name] for name in kernels)
     return Image(code, functions, listed, target.families, elf.is_linked, magic, is_from_cmake)
+
+
+def _function(elf: Elf, symbol: str, companion: Symbol | None, core_of_image: Core | None) -> Function:
+    """Returns what is known of a function. Its records, which newer compilers write, have the last word."""
+    name, key = registered_name(symbol), key_in_name(symbol)
+    core = core_of_image if name == symbol else "mixed"
+    argument_bytes = None
+    if companion is not None and companion.section == ARGUMENT_SIZES:
+        (argument_bytes,) = _unpack(U32, elf.sections[ARGUMENT_SIZES], companion.value, ARGUMENT_SIZES)
+    records = {
+        kind: _unpack(RECORD_LAYOUTS[kind], data, 0, f"record {kind} of {symbol}")
+        for kind, data in _records(elf, KERNEL_RECORDS + symbol)
+        if kind in RECORD_LAYOUTS
+    }
+    if CORE_RECORD in records:
+        core = CORE_OF_RECORD.get(records[CORE_RECORD][0], core)
+    if KEY_RECORD in records:
+        has_no_key, recorded_key = records[KEY_RECORD]
+        key = None if has_no_key else recorded_key
+    if ARGUMENTS_RECORD in records:
+        _count, argument_bytes = records[ARGUMENTS_RECORD]
+    synchronises = core == "mixed" or records.get(SYNC_RECORD) == (1,)
+    return Function(name, key, core, argument_bytes, CORE_RECORD in records, synchronises)
 
 
 def _records(elf: Elf, name: str) -> Iterator[tuple[int, bytes]]:

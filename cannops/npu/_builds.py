@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cannops._base.errors import NpuUnavailable, suggestion
+from cannops._base.errors import NpuUnavailable
 from cannops.npu._arguments import SLOT
 from cannops.npu._binary import (
     A2_A3_FAMILIES,
@@ -188,18 +188,20 @@ def _choose(images: Sequence[Image], path: Path, name: str | None) -> tuple[Imag
                 return image, image.functions[wanted]
         named = [(image, kernel) for image, kernel in kernels if _source_name(kernel.name) == wanted]
         if kernels and not named:
-            names = [kernel.name for _, kernel in kernels]
-            raise ValueError(f"{path} has no kernel {name!r}; {suggestion(wanted, names)}")
+            raise ValueError(f"{path} has no kernel {name!r}; it holds {_listing(kernels)}")
         kernels = named
     if not kernels:
         raise ValueError(f"{path} holds no kernel")
     if len(kernels) > 1:
-        shown = ", ".join(kernel.name for _, kernel in kernels[:NAMES_SHOWN])
-        more = ", ... (see cannops inspect)" if len(kernels) > NAMES_SHOWN else ""
         raise MissingArgument(
-            f"{path} holds {len(kernels)} kernels, so load needs the name of one: {shown}{more}"
+            f"{path} holds {len(kernels)} kernels, so load needs the name of one: {_listing(kernels)}"
         )
     return kernels[0]
+
+
+def _listing(kernels: Sequence[tuple[Image, Function]]) -> str:
+    names = ", ".join(kernel.name for _, kernel in kernels[:NAMES_SHOWN])
+    return names + ", ... (see cannops inspect)" if len(kernels) > NAMES_SHOWN else names
 
 
 def _source_name(symbol: str) -> str:

@@ -8,6 +8,7 @@ ELF_SIGNATURE = b"\x7fELF"
 
 MAX_SYMBOLS = 1 << 17  # of those that are not local; a kernel has at most four
 MAX_NAME_BYTES = 4096  # the runtime's own limit
+MAX_ALL_NAMES_BYTES = 1 << 26  # names may overlap, so a small file could unfold into gigabytes of them
 
 
 class Symbol(NamedTuple):
@@ -45,7 +46,8 @@ class Elf:
         if sum(map(len, contents)) > len(data):
             raise ValueError("its sections overlap")
         names = bytes(self._contents(file["e_shstrndx"]))
-        self._names = [_name(names, header["sh_name"]) for header in self._headers]
+        self._name_bytes = 0
+        self._names = [self._name(names, header["sh_name"]) for header in self._headers]
         self.sections = dict(zip(self._names, contents, strict=True))
 
     def symbols(self) -> Iterator[Symbol]:
@@ -63,11 +65,22 @@ class Elf:
             is_defined = isinstance(section, int) and section < len(self._names)
             is_exported = info["bind"] == "STB_GLOBAL" and entry["st_other"]["visibility"] != "STV_HIDDEN"
             yield Symbol(
-                _name(names, entry["st_name"]),
+                self._name(names, entry["st_name"]),
                 is_defined and is_exported and info["type"] == "STT_FUNC",
                 self._names[section] if is_defined else None,
                 entry["st_value"],
             )
+
+    def _name(self, strings: bytes, offset: int) -> str:
+        """Returns a name from a string table, or "" if it is too long or could not be printed."""
+        if offset > len(strings):
+            raise ValueError("a name lies outside its string table")
+        end = max(strings.find(b"\0", offset, offset + MAX_NAME_BYTES), offset)
+        self._name_bytes += end - offset
+        if self._name_bytes > MAX_ALL_NAMES_BYTES:
+            raise ValueError(f"its names take more than {MAX_ALL_NAMES_BYTES} bytes")
+        name = strings[offset:end].decode(errors="surrogateescape")
+        return name if name.isprintable() else ""
 
     def _contents(self, index: int) -> memoryview:
         if index >= len(self._headers):
@@ -87,12 +100,3 @@ def _rows(table: memoryview, row: Any) -> Iterator[Any]:
     """Yields each whole row of a table, parsed by one of pyelftools' structs."""
     stream = io.BytesIO(table)
     return (row.parse_stream(stream) for _ in range(len(table) // row.sizeof()))
-
-
-def _name(strings: bytes, offset: int) -> str:
-    """Returns a name from a string table, or "" if it is too long or could not be printed."""
-    if offset > len(strings):
-        raise ValueError("a name lies outside its string table")
-    end = strings.find(b"\0", offset, offset + MAX_NAME_BYTES)
-    name = strings[offset : max(end, offset)].decode(errors="surrogateescape")
-    return name if name.isprintable() else ""

@@ -34,6 +34,8 @@ MAGICS = {
     "RT_DEV_BINARY_MAGIC_ELF_AICUBE": CUBE_MAGIC,
 }
 CORES: dict[str, Core] = {"VectorCore": "vector", "AIV": "vector", "CubeCore": "cube", "AIC": "cube"}
+# What a key may say for itself, in place of the whole build.
+VARIANT_FIELDS = ("coreType", "kernelType", "taskRation", "magic", "workspace", "parameters")
 # On a 310P these run on the AI cores and the separate vector cores at once, which takes two launches.
 TWO_LAUNCH_CORE_TYPES = ("MIX_AICORE", "MIX_VECTOR_CORE")
 
@@ -44,6 +46,7 @@ FAMILY_OF_FOLDER = {
 FOLDER_SUFFIX = "_apt"  # the vendor installs many kernels of the 950 in a folder <op>_apt
 
 MAX_MANIFEST_BYTES = 16 << 20
+MAX_LENGTHS: dict[type, int] = {str: 4096, list: 1 << 16}  # of the members that are read
 MAX_WORKSPACES = 64
 TILING_SIZE_EXCESS = 8  # opParaSize is the tiling's size plus this
 
@@ -114,6 +117,7 @@ def read_manifest(path: Path) -> Manifest:
 
 
 def parse_manifest(record: Any, path: Path) -> Manifest:
+    """Returns the manifest that parsed JSON describes, as if it were the file at `path`."""
     if isinstance(record, dict) and "binList" in record:
         raise ValueError("it is an index of builds; each one's manifest is named by its 'jsonFilePath'")
     file_name = _field(record, "binFileName", str) + _field(record, "binFileSuffix", str)
@@ -163,6 +167,8 @@ def _field(record: Any, name: str, kind: type[T], default: T | None = None) -> T
         raise ValueError(f"{name!r} is missing")
     if type(value) is not kind:
         raise ValueError(f"{name!r} must be of type {kind.__name__}, got {reprlib.repr(value)}")
+    if isinstance(value, str | list) and len(value) > (limit := MAX_LENGTHS[kind]):
+        raise ValueError(f"{name!r} has a length of {len(value)}; the most that is read is {limit}")
     if isinstance(value, str) and not value.isprintable():  # it may become a file's name or a C string
         raise ValueError(f"{name!r} must be printable text, got {reprlib.repr(value)}")
     return value
@@ -190,7 +196,7 @@ def _tiling_key(entry: Any) -> int:
 
 def _variant(entry: dict[str, Any], record: dict[str, Any]) -> Variant:
     """Returns the kernel that `entry` describes. What the entry does not say, the whole manifest does."""
-    merged = record | entry
+    merged = {name: entry.get(name, record.get(name)) for name in VARIANT_FIELDS}
     core_type = _field(merged, "coreType", str, "")
     # A key of a mixed build may still use only one kind of core: its ratio of cube to vector cores says.
     one_kind = {"0:1": "VectorCore", "1:0": "CubeCore"}.get(_field(merged, "taskRation", str, ""), "")
@@ -217,6 +223,7 @@ def _variant(entry: dict[str, Any], record: dict[str, Any]) -> Variant:
 
 
 def _workspace_counts(record: dict[str, Any], *, is_mixed_alone: bool) -> tuple[int, ...]:
+    """Returns the numbers of workspace slots that the kernel may have, the likelier first."""
     if workspace := _field(record, "workspace", dict, {}):
         count = _field(workspace, "num", int, len(_field(workspace, "size", list, [])))
         if not 0 <= count <= MAX_WORKSPACES:
@@ -230,6 +237,7 @@ def _workspace_counts(record: dict[str, Any], *, is_mixed_alone: bool) -> tuple[
 
 
 def _tensors(record: dict[str, Any]) -> tuple[TensorParameter, ...]:
+    """Returns the inputs and then the outputs."""
     support = record["supportInfo"]
     modes = support | record  # they are written in either place, or both
     folds_lists = modes.get("dynamicParamMode") == "folded_with_desc"

@@ -224,3 +224,12 @@ def test_the_example_in_the_manual(standin, kernels, monkeypatch):
     ]
     exec(example, {"np": np, "cannops": importlib.import_module("cannops"), "npu": npu})
     assert standin.last_launch.number > 0
+
+
+def test_the_standin_catches_a_race_between_streams(standin, emulation, device, kernels):
+    kernel, a = device.load(kernels / "tadd.o"), ones(4096)
+    kernel.launch(a, a, a, block_dim=1)
+    emulation.streams.append(emulation.Stream())
+    with pytest.raises(npu.NpuError):
+        kernel.launch(a, a, a, block_dim=1)
+    assert "a race with a kernel on another stream" in standin.take_violations()

@@ -11,7 +11,7 @@ from npu.elf import Function, core_record, device_binary, record
 from npu.harness import A2, A5, CUBE_MAGIC, EARLY, GENERAL_MAGIC, SYNC_ADDRESS, VECTOR_MAGIC, program
 
 from cannops import cli, npu
-from cannops.npu import KernelInfo
+from cannops.npu import KernelInfo, _builds, _elf
 from cannops.tiling import LaunchPlan, Operand, define_struct
 from oracles import output_of
 
@@ -135,6 +135,18 @@ def test_too_many_symbols_are_refused_before_they_are_read(saved):
         npu.inspect(saved(contents))
 
 
+def test_names_that_unfold_are_refused(saved, monkeypatch):
+    monkeypatch.setattr(_elf, "MAX_ALL_NAMES_BYTES", 4000)
+    with pytest.raises(ValueError, match="names take more than 4000 bytes"):
+        npu.inspect(saved(device_binary(Function("k" * 4000))))
+
+
+def test_too_many_binaries_in_one_library(saved):
+    section = struct.pack("<II", 1, 257) + (struct.pack("<III", 1, len(ADD), len(ADD)) + ADD) * 257
+    with pytest.raises(ValueError, match="more than 256 device binaries"):
+        npu.inspect(saved(elf.host_file({".ascend.kernel.a.b": section})))
+
+
 def test_changed_bytes_are_read_or_refused(saved):
     image = device_binary(Function("k_1", 24, core_record(3) + record(16, "IQ", 3, 24)))
     rng, outcomes = random.Random(0), set()
@@ -184,7 +196,7 @@ def test_choosing_among_kernels(standin, device, saved):
     for name, message in [
         (None, "holds 3 kernels, so load needs the name of one: _Z3addPh_1, _Z3addPhS__2, _Z3mulPh_3"),
         ("add", "holds 2 kernels"),
-        ("_Z3mulPh", "no kernel '_Z3mulPh'; did you mean _Z3mulPh_3"),
+        ("_Z3mulPh", "no kernel '_Z3mulPh'; it holds _Z3addPh_1, "),
     ]:
         with pytest.raises(ValueError, match=message):
             device.load(path, name=name)
@@ -322,3 +334,19 @@ def test_a_direct_build_keeps_its_own_schedule_mode(standin, device, saved):
         device.load(saved(device_binary(Function("k"), sections=program("idle", schedule_mode=1)))), 1
     )
     assert standin.last_launch.schedule_mode == 1
+
+
+@pytest.mark.parametrize(
+    ("contents", "magic", "count", "rule"),
+    [
+        (device_binary(Function("add"), flags=elf.ANY_950), VECTOR_MAGIC, 3, "another chip's binary"),
+        (ADD, CUBE_MAGIC, 3, "a magic for other cores"),
+        (ADD, VECTOR_MAGIC, 1, "too few arguments"),
+    ],
+    ids=range(3),
+)
+def test_the_standin_catches_what_cannops_refuses(standin, device, contents, magic, count, rule):
+    """The tests of loading mean something only if a build that nobody checked is a violation."""
+    with pytest.raises(npu.NpuError):
+        launch_nulls(npu.Kernel(device, _builds.Build(contents, "add", magic)), count)
+    assert rule in standin.take_violations()
