@@ -12,6 +12,7 @@ import dis
 import io
 import itertools
 import json
+import linecache
 import random
 import re
 import shlex
@@ -77,6 +78,8 @@ def is_deliberate(error: BaseException) -> bool:
     code = last.tb_frame.f_code
     if code.co_name == "naming_file" and error.__context__:  # it only rewords an error
         return is_deliberate(error.__context__)
+    if code.co_filename.endswith(".pyx"):  # a compiled frame has no bytecode, but knows its line
+        return linecache.getline(str(ROOT / code.co_filename), last.tb_lineno).lstrip().startswith("raise ")
     raised_here = dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
     return raised_here and Path(code.co_filename).is_relative_to(Path(cannops.__file__).parent)
 

@@ -197,6 +197,12 @@ def test_what_a_log_does_not_say_is_none():
     assert read_log(NOISE) == read_log("") == read_log(FIRST.end()[0]) == []
 
 
+@pytest.mark.parametrize("time", ["2026-13-45-99:00:00.000.000", "2026-03-01-09:30-00.100.200", "TIME"])
+def test_a_time_that_is_no_date_says_nothing(time):
+    lines = FIRST.fault() + Failure(FIRST.tiling, time=time).exclusive()
+    assert [launch.args for launch in read_log("".join(lines))] == [FIRST.args]
+
+
 def test_a_launch_by_handle_has_its_key_in_its_name():
     lines = FIRST.of_2024()
     assert read_log("".join(lines).replace(f"= {FIRST.key}", "= 0"))[0].tiling_key == FIRST.key

@@ -35,7 +35,8 @@ _TEXT = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _TEXTS
 _MARKERS = ("AIC_INFO", " execute", "tiling_data:", "tilingKey = ", "fault kernel_name=", "para base")
 
 _PREFIX = re.compile(
-    r"(?P<module>[A-Z]{2,12})\((?P<pid>\d{1,10}),[^)]{0,99}\):(?P<time>[-\d:]{19}\.\d{3})?"
+    r"(?P<module>[A-Z]{2,12})\((?P<pid>\d{1,10}),[^)]{0,99}\):"
+    r"(?P<time>\d{4}-\d\d-\d\d-\d\d:\d\d:\d\d\.\d{3})?"
     r"(?:[.\d]{0,8} \[[^\]]{0,300}\](?:\[tid:)?(?P<tid>\d{1,10}))?",
     re.ASCII,
 )
