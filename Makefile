@@ -49,6 +49,7 @@ bench: $(VENV)/installed $(VENV)/group-bench
 
 fuzz: $(VENV)/installed $(VENV)/group-fuzz
 	python tools/fuzz.py $(ARGS)
+	$(if $(ARGS),,python tools/fuzz_headers.py)
 
 vectorised: $(VENV)/installed
 	python tools/check_vectorised.py

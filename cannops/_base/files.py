@@ -49,22 +49,28 @@ def dump_document(kind: str, version: int, body: dict[str, Any]) -> str:
     return text
 
 
-def load_document(
-    text: str | bytes, kind: str, keys_by_version: Mapping[int, Collection[str]]
-) -> dict[str, Any]:
-    """Returns the body of what `dump_document` wrote, which must have exactly the keys of its version."""
+def parse_json(text: str | bytes, kind: str, max_depth: int = MAX_DEPTH) -> Any:
+    """Returns the value of a small JSON text in which no key is repeated."""
     if not isinstance(text, str | bytes):
         raise wrong_type("text", "a string or bytes", text)
     check_file_size(len(text), "the text")
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
         document = json.loads(text, object_pairs_hook=_without_repeats)
-        if _depth(document) > MAX_DEPTH:  # what just fits the stack here would overflow it later
+        if _depth(document) > max_depth:  # what just fits the stack here would overflow it later
             raise RecursionError
     except RecursionError:
         raise TilingError(f"not a {kind} file: the JSON is nested too deeply") from None
     except ValueError as error:
         raise TilingError(f"not a {kind} file: the JSON is cut short or damaged ({error})") from None
+    return document
+
+
+def load_document(
+    text: str | bytes, kind: str, keys_by_version: Mapping[int, Collection[str]]
+) -> dict[str, Any]:
+    """Returns the body of what `dump_document` wrote, which must have exactly the keys of its version."""
+    document = parse_json(text, kind)
     if not isinstance(document, dict) or document.pop("format", None) != kind:
         raise TilingError(f'not a {kind} file: it lacks "format": "{kind}"', "format")
     found = raising_tiling_errors(checked_int)(document.pop("version", None), "version", 1)

@@ -12,7 +12,7 @@ from typing import TextIO
 
 import cannops
 from cannops._base.writing import descriptor_of
-from cannops.cli import case, compare, decode, info, inspect, log, plan, run
+from cannops.cli import case, compare, decode, encode, info, inspect, layout, log, plan, run
 from cannops.cli.options import STDOUT, Parser
 from cannops.npu import NpuError
 
@@ -26,7 +26,7 @@ def build_parser() -> Parser:
     parser = Parser(prog="cannops", description="Plan, decode and test Ascend NPU kernels.")
     parser.add_argument("--version", action="version", version=f"cannops {cannops.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in info, plan, decode, log, case, run, compare, inspect:
+    for command in info, plan, layout, decode, encode, log, case, run, compare, inspect:
         command.register(commands)
     return parser
 

@@ -1,58 +1,198 @@
 """`cannops decode`: a blob's fields, its failed checks, and its differences from another."""
 
 import argparse
+import contextlib
+import enum
 import os
 import re
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 from cannops._base import files
+from cannops._base.errors import TilingError, suggestion
 from cannops._specs import SPECS
-from cannops.cli import options
-from cannops.tiling import LaunchPlan
-from cannops.tiling.blobs import FORMS
+from cannops.cli import headers, options
+from cannops.tiling import rows
+from cannops.tiling.blobs import FORMS, BlobSource, FoundTiling, chosen_launch
+from cannops.tiling.choice import Choice, choose_struct
+from cannops.tiling.headers import Header
+from cannops.tiling.logs import FailedLaunch
+from cannops.tiling.plan import LaunchPlan
+from cannops.tiling.struct_json import scalar_to_json, values_to_json
 from cannops.tiling.structs import Struct
+
+# A launch's arguments end with a few words of the runtime's own. Many more mean that the struct is too small.
+MAX_SPARE_BYTES = 64
+MOST_NOTES = 5
 
 
 def register(commands: options.Commands) -> None:
-    add = options.add_command(
-        commands, "decode", "show and check the fields of a tiling blob", execute
-    ).add_argument
-    add("op", choices=SPECS)
-    add("blob", help="a file, a plan's .json, the text itself, or - for standard input")
-    add("other", nargs="?", help="a second blob to compare it with")
+    parser = options.add_command(commands, "decode", "show and check the fields of a tiling blob", execute)
+    parser.usage = "%(prog)s [options] (OP | --header HEADER) BLOB [OTHER]"
+    add = parser.add_argument
+    add("op", metavar="OP", help=f"{', '.join(SPECS)}; leave it out with --header, or if BLOB is a plan")
+    add(
+        "blob",
+        metavar="BLOB",
+        nargs="?",
+        help="a file, a log, a plan's .json, the text itself, or - for stdin",
+    )
+    add("other", metavar="OTHER", nargs="?", help="a second blob to compare it with")
     add("--format", choices=FORMS, help="of the first blob; needed only where it is ambiguous")
     add("--other-format", choices=FORMS, help="of the second blob")
     add("--offset", type=int, metavar="BYTES", help="where the first blob starts in a longer dump")
+    add("--other-offset", type=int, metavar="BYTES", help="where the second blob starts")
+    add(
+        "--launch",
+        type=int,
+        metavar="N",
+        help="which failure of the first log, as `cannops log` numbers them",
+    )
+    add("--other-launch", type=int, metavar="N", help="which failure of the second log")
+    headers.add_header_options(parser)
+
+
+class _Input:
+    """A blob as the command line gives it, read once."""
+
+    def __init__(self, word: str, form: str | None, offset: int | None, launch: int | None) -> None:
+        self.form, self.offset, self.launch = form, offset, launch
+        # No form of blob has a slash or an extension, so a mistyped file name is reported as one.
+        is_file = word != "-" and (os.path.exists(word) or re.fullmatch(r"\S*(/\S*|\.\w+)", word))
+        self.path = Path(word) if is_file else None
+        self.plan = LaunchPlan.load(word) if is_file and word.lower().endswith(".json") else None
+        with self._naming_file():
+            plain = self.path or (sys.stdin.buffer if word == "-" else word)
+            self.source = BlobSource(bytes(self.plan.tiling) if self.plan else plain)
+
+    def _naming_file(self) -> contextlib.AbstractContextManager[None]:
+        return files.naming_file(self.path) if self.path else contextlib.nullcontext()
+
+    def find(self, struct: type[Struct]) -> FoundTiling:
+        with self._naming_file():
+            return self.source.find(struct, "raw" if self.plan else self.form, self.offset, self.launch)
+
+    def fits(self, struct: type[Struct]) -> bool:
+        try:
+            found = self.find(struct)
+        except TilingError as error:
+            if error.field in ("format", "launch") or (error.field == "offset" and self.offset is None):
+                raise
+            return False
+        if found.launch is None:
+            return True
+        return not found.missing and not found.launch.missing and found.spare <= MAX_SPARE_BYTES
+
+    def failed_launch(self) -> FailedLaunch | None:
+        with self._naming_file():
+            launches = self.source.launches
+            return chosen_launch(launches, self.offset, self.launch) if launches else None
 
 
 def execute(args: argparse.Namespace) -> int:
-    blob = _read(args.op, args.blob, args.format, args.offset)
-    problems = list(blob._problems())
-    differences = None if args.other is None else blob.diff(_read(args.op, args.other, args.other_format))
-    if args.json:
-        failed = [{"field": problem.field, "message": str(problem)} for problem in problems]
-        options.print_json({"fields": blob.to_dict(), "failed_checks": failed, "differences": differences})
+    words = [word for word in (args.op, args.blob, args.other) if word is not None]
+    op = None if args.header or words[0].lower().endswith(".json") else words.pop(0)
+    if op is not None and op not in SPECS:
+        raise ValueError(f"unknown operator {op!r}; {suggestion(op, SPECS)}, or pass --header with your own")
+    if not 1 <= len(words) <= 2 or words.count("-") > 1:
+        raise ValueError("decode takes OP or --header, and then one blob or two (see cannops decode --help)")
+    header = headers.header_of(args)
+    inputs = [_Input(words[0], args.format, args.offset, args.launch)]
+    if len(words) > 1:
+        inputs.append(_Input(words[1], args.other_format, args.other_offset, args.other_launch))
+    for each in inputs:
+        if op and each.plan and each.plan.op != op:
+            raise ValueError(f"{each.path} is a plan for {each.plan.op}, not {op}")
+
+    choice = None if header is None else _choose(header, args.struct, inputs[0])
+    if choice:
+        struct = choice.struct
+    elif inputs[0].plan:
+        struct = type(inputs[0].plan.tiling)
     else:
-        options.print_table(blob.to_dict())
-        print("\n".join(f"failed: {problem}" for problem in problems) or "all checks pass")
-        if differences is not None:
-            lines = (f"differs: {path} is {a} here, {b} there" for path, (a, b) in differences.items())
-            print("\n".join(lines) or "the blobs are equal")
-    return 1 if problems or differences else 0
+        struct = SPECS[str(op)].struct
+    report = _Report(struct, *(each.find(struct) for each in inputs))
+    if args.json:
+        options.print_json(({"struct": choice.name} if choice else {}) | report.as_json())
+    else:
+        report.print(choice)
+    return 1 if report.problems or report.differences or report.missing or report.other_missing else 0
 
 
-def _read(op: str, source: str, form: str | None, offset: int | None = None) -> Struct:
-    struct = SPECS[op].struct
-    if source == "-":
-        return struct.parse(sys.stdin.buffer.read(files.MAX_FILE_BYTES + 1), form, offset=offset)
-    # No form of blob has a slash or an extension, so a mistyped file name is reported as one.
-    if not os.path.exists(source) and not re.fullmatch(r"\S*(/\S*|\.\w+)", source):
-        return struct.parse(source, form, offset=offset)
-    if source.lower().endswith(".json"):
-        plan = LaunchPlan.load(source)
-        if plan.op != op:
-            raise ValueError(f"{source} is a plan for {plan.op}, not {op}")
-        return struct.from_bytes(plan.tiling)
-    data = files.read_small_file(source)
-    with files.naming_file(source):
-        return struct.parse(data, form, offset=offset)
+def _choose(header: Header, name: str | None, blob: _Input) -> Choice:
+    if name is not None:
+        return Choice(name, header[name], "")
+    return choose_struct(header, blob.fits, blob.failed_launch())
+
+
+class _Report:
+    """What there is to say of a blob, and of how it differs from `other`."""
+
+    def __init__(self, struct: type[Struct], found: FoundTiling, other: FoundTiling | None = None) -> None:
+        self.struct, self.found = struct, found
+        self.missing = rows.missing_paths(struct, found.missing)
+        self.other_missing = rows.missing_paths(struct, other.missing) if other else []
+        # A rule may involve any field, so none can be checked with some missing.
+        self.problems = [] if self.missing else list(struct.from_bytes(found.data)._problems())
+        self.differences = None
+        if other:
+            self.differences = rows.differences(struct, found.data, other.data, found.missing + other.missing)
+        self.notes = list(self._oddities())[:MOST_NOTES]
+
+    def _oddities(self) -> Iterator[str]:
+        """Signs that the struct or the offset is not the right one."""
+        data = self.found.data
+        if used := [gap for gap in rows.padding_of(self.struct) if any(data[gap.start : gap.stop])]:
+            yield f"the padding at byte {used[0].start} is not zero: it was never cleared, or this is another struct"
+        for row in rows.rows_of(self.struct):
+            if row.field.dtype.kind == "b" and (byte := max(data[row.offset : row.end], default=0)) > 1:
+                yield f"{row.path} is a bool, but holds {byte}"
+            elif row.field.enumeration:
+                for value in row.values(data, self.found.missing):
+                    if value is not None and not isinstance(value, enum.IntEnum):
+                        yield f"{row.path} holds {value}, which {row.field.enumeration.__name__} does not name"
+                        break
+
+    def as_json(self) -> dict[str, Any]:
+        differences = self.differences and {
+            path: (scalar_to_json(a), scalar_to_json(b)) for path, (a, b) in self.differences.items()
+        }
+        where_needed = {
+            "launch": self.found.launch and self.found.launch.summary(),
+            "missing": self.missing,
+            "other_missing": self.other_missing,
+            "notes": self.notes,
+        }
+        return {
+            "fields": values_to_json(self.struct, self.found.data, self.found.missing),
+            "failed_checks": [{"field": problem.field, "message": str(problem)} for problem in self.problems],
+            "differences": differences,
+            **{key: value for key, value in where_needed.items() if value},
+        }
+
+    def print(self, choice: Choice | None) -> None:
+        preface = self.found.launch.summary() if self.found.launch else {}
+        if choice:
+            size = f"{self.struct._layout.itemsize} bytes"
+            preface["struct"] = f"{choice.name}, {size}" + (f": {choice.reason}" if choice.reason else "")
+        if preface:
+            options.print_table(preface)
+            print()
+        lines = rows.table_of(self.struct, self.found.data, self.found.missing)
+        lines += [f"note: {note}" for note in self.notes]
+        lines += [f"failed: {problem}" for problem in self.problems]
+        if self.missing:
+            lines.append(f"missing from the dump: {', '.join(self.missing)}")
+        elif not self.problems and self.struct in (spec.struct for spec in SPECS.values()):
+            lines.append("all checks pass")
+        if self.differences is not None:
+            lines += [f"differs: {path} is {a} here, {b} there" for path, (a, b) in self.differences.items()]
+            if self.other_missing:
+                lines.append(f"missing from the other dump: {', '.join(self.other_missing)}")
+            if not self.differences:
+                lines.append(
+                    "the rest is equal" if self.missing or self.other_missing else "the blobs are equal"
+                )
+        print("\n".join(lines))

@@ -20,6 +20,17 @@ STDOUT = 1  # its descriptor
 class Parser(argparse.ArgumentParser):
     """Leaves a usage error to `main`, which prints every error as one line."""
 
+    intermixed = False  # whether options may stand between optional positional arguments
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        if not self.intermixed:
+            return super().parse_known_args(args, namespace)
+        self.intermixed = False  # argparse calls this method again
+        try:
+            return self.parse_known_intermixed_args(args, namespace)
+        finally:
+            self.intermixed = True
+
     def error(self, message: str) -> NoReturn:
         raise ValueError(f"{message} (see {self.prog} --help)")
 

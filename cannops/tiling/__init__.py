@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cannops._base import public as _public
 from cannops._base.errors import TilingError
+from cannops.tiling.headers import read_header
 from cannops.tiling.logs import FailedLaunch, read_log
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.sigmoid import sigmoid_tmp_size
@@ -43,6 +44,7 @@ __all__ = [
     "plan_elewise",
     "plan_gcd",
     "plan_sparse_bincount",
+    "read_header",
     "read_log",
     "sigmoid_tmp_size",
     "struct_dtype",

@@ -71,7 +71,9 @@ class BlobSource:
             )
         offset = None if offset is None else checked_int(offset, "offset")
         if self.launches and form in (None, "log", "words"):
-            return _find_in_log(self.launches, struct._layout.itemsize, offset, launch)
+            return _find_in_launch(
+                chosen_launch(self.launches, offset, launch), struct._layout.itemsize, offset
+            )
         if launch is not None:
             raise TilingError(
                 "launch chooses among the failures in a log, and this is not read as one", "launch"
@@ -125,11 +127,10 @@ def _is_padded(data: bytes, size: int) -> bool:
     return any(len(data) == size + -size % unit for unit in PADDING_UNITS) and not any(data[size:])
 
 
-def _find_in_log(
-    launches: list[FailedLaunch], size: int, offset: int | None, number: int | None
-) -> FoundTiling:
+def chosen_launch(launches: list[FailedLaunch], offset: int | None, number: int | None) -> FailedLaunch:
+    """The launch with that number, or else the one whose dump stands for them all."""
     if number is not None:
-        return _find_in_launch(launches[checked_int(number, "launch", 1, len(launches)) - 1], size, offset)
+        return launches[checked_int(number, "launch", 1, len(launches)) - 1]
     dumped = {number: each for number, each in enumerate(launches, 1) if each.args or each.tiling}
     # The ranks of a job often fail with the same tiling, at different addresses.
     contents = {(offset is None and each._tiling) or each._args or each._tiling for each in dumped.values()}
@@ -140,7 +141,7 @@ def _find_in_log(
         )
         more = "; cannops log lists them all" if len(dumped) > _MOST_LISTED else ""
         raise TilingError(f"the log has {len(dumped)} dumps; choose a launch ({listed}{more})", "launch")
-    return _find_in_launch(next(iter(dumped.values()), launches[0]), size, offset)
+    return next(iter(dumped.values()), launches[0])
 
 
 def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> FoundTiling:

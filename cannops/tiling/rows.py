@@ -4,7 +4,7 @@ import enum
 import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from cannops.tiling.fields import Field
 
 if TYPE_CHECKING:
     from cannops.tiling.structs import Struct
+
+Gaps: TypeAlias = Sequence[range]  # the bytes of a struct that a dump lacks
 
 LINE_WIDTH = 110
 LONG_RUN = 12  # equal neighbours that are printed once, with their number
@@ -27,10 +29,17 @@ class Row:
         self.length = field.shape[-1] if field.shape else 1
         self.end = offset + self.length * field.dtype.itemsize
 
-    def values(self, data: bytes) -> Sequence[Any]:
-        """The items that lie wholly within `data`, which may be cut short."""
-        count = min(self.length, (len(data) - self.offset) // self.field.dtype.itemsize)
-        return self.field.items(data, self.offset, count) if count > 0 else ()
+    def values(self, data: bytes, gaps: Gaps = ()) -> list[Any]:
+        """The items of the row in the struct `data`, with None for each that touches a gap."""
+        size = self.field.dtype.itemsize
+        items = zip(
+            self.field.items(data, self.offset, self.length), range(self.offset, self.end, size), strict=True
+        )
+        return [None if touches(gaps, start, start + size) else item for item, start in items]
+
+
+def touches(gaps: Gaps, start: int, end: int) -> bool:
+    return any(gap.start < end and start < gap.stop for gap in gaps)
 
 
 def rows_of(struct: "type[Struct]", prefix: str = "", base: int = 0) -> Iterator[Row]:
@@ -48,27 +57,30 @@ def rows_of(struct: "type[Struct]", prefix: str = "", base: int = 0) -> Iterator
                 yield Row(path, offset, field)
 
 
-def scalars_of(struct: "type[Struct]", data: bytes) -> Iterator[tuple[str, Any]]:
-    """The path and value of each scalar within `data`."""
+def differences(
+    struct: "type[Struct]", ours: bytes, theirs: bytes, gaps: Gaps = ()
+) -> dict[str, tuple[Any, Any]]:
+    """Each scalar outside the gaps that differs, by its path."""
+    found = {}
     for row in rows_of(struct):
-        for index, value in enumerate(row.values(data)):
-            yield f"{row.path}[{index}]" if row.field.shape else row.path, value
+        for index, pair in enumerate(zip(row.values(ours, gaps), row.values(theirs, gaps), strict=True)):
+            if repr(pair[0]) != repr(pair[1]):  # which makes NaN equal to NaN and tells the two zeros apart
+                found[f"{row.path}[{index}]" if row.field.shape else row.path] = pair
+    return found
 
 
-def differences(struct: "type[Struct]", ours: bytes, theirs: bytes) -> dict[str, tuple[Any, Any]]:
-    """Each scalar that both blobs hold and that differs."""
-    pairs = zip(scalars_of(struct, ours), scalars_of(struct, theirs), strict=False)
-    # Comparing reprs makes NaN equal to NaN and tells the two zeros apart.
-    return {path: (here, there) for (path, here), (_, there) in pairs if repr(here) != repr(there)}
-
-
-def missing_paths(struct: "type[Struct]", size: int) -> list[str]:
-    """What the first `size` bytes of `struct` lack. The rest of an array is written as "dims[3:]"."""
+def missing_paths(struct: "type[Struct]", gaps: Gaps) -> list[str]:
+    """The rows that touch a gap. A part of an array is written as "dims[3:8]"."""
     paths = []
-    for row in rows_of(struct):
-        if row.end > size and row.length:
-            present = max(0, size - row.offset) // row.field.dtype.itemsize
-            paths.append(f"{row.path}[{present}:]" if present else row.path)
+    for row in rows_of(struct) if gaps else ():
+        start = 0
+        for is_missing, run in itertools.groupby(
+            value is None for value in row.values(struct._defaults, gaps)
+        ):
+            end = start + sum(1 for _ in run)
+            if is_missing:
+                paths.append(row.path if end - start == row.length else f"{row.path}[{start}:{end}]")
+            start = end
     return paths
 
 
@@ -83,9 +95,10 @@ def padding_of(struct: "type[Struct]") -> Iterator[range]:
         yield range(end, struct._layout.itemsize)
 
 
-def table_of(struct: "type[Struct]", data: bytes) -> list[str]:
-    """Lines that show each row within `data`, with the values in one column."""
-    shown = [(row, values) for row in rows_of(struct) if (values := row.values(data))]
+def table_of(struct: "type[Struct]", data: bytes, gaps: Gaps = ()) -> list[str]:
+    """Lines that show the rows, with the values in one column. An item that touches a gap is shown as ?."""
+    every_row = ((row, row.values(data, gaps)) for row in rows_of(struct))
+    shown = [(row, values) for row, values in every_row if any(value is not None for value in values)]
     width = max((len(row.path) for row, _ in shown), default=0) + 2
     lines = []
     for row, values in shown:
@@ -109,6 +122,8 @@ def values_text(values: Sequence[Any], dtype: DType) -> str:
 
 
 def _item_text(value: Any, dtype: DType) -> str:
+    if value is None:
+        return "?"
     if isinstance(value, enum.IntEnum):
         return f"{value.value} ({value.name})"
     if dtype in FLOATS and np.isfinite(value):

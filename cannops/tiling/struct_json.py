@@ -9,12 +9,14 @@ A layout is a list of structs, each after those that it holds, so the last is th
 A field that holds a struct has that struct's index as its type. `"required": true` marks an unknown default.
 """
 
+import copyreg
 import enum
 import functools
 import json
 import math
 import re
 import reprlib
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +27,8 @@ from cannops._base.errors import TilingError, wrong_type
 from cannops._base.files import MAX_FILE_BYTES, checked_object
 from cannops.tiling.arguments import checked_flag, checked_int, checked_shape
 from cannops.tiling.fields import Field, Kind, complexity
-from cannops.tiling.structs import Struct
+from cannops.tiling.rows import Gaps, touches
+from cannops.tiling.structs import Struct, StructType
 from cannops.tiling.vendor_structs import EleWiseParam, GcdTilingData, SparseBincountTilingData
 
 MAX_STRUCTS = 256  # in one layout
@@ -62,7 +65,7 @@ def layout_to_json(struct: type[Struct]) -> list[dict[str, Any]]:
         if field.name in owner._required:
             entry["required"] = True
         elif needs_default or owner._defaults[field.offset : field.end] != blank * field.count:
-            entry["default"] = _value_to_json(field, owner._defaults, field.offset, field.shape)
+            entry["default"] = _value_to_json(field, owner._defaults, (), field.offset, field.shape)
         return entry
 
     index_of(struct)
@@ -75,11 +78,11 @@ def layout_from_json(layout: Any) -> type[Struct]:
         raise wrong_type("layout", f"a list of 1 to {MAX_STRUCTS} structs", layout)
     structs: list[type[Struct]] = []
     for entry in layout:
-        structs.append(_struct_from_json(entry, structs))
+        structs.append(struct_from_json(entry, structs))
     return structs[-1]
 
 
-def _struct_from_json(entry: Any, earlier: Sequence[type[Struct]]) -> type[Struct]:
+def struct_from_json(entry: Any, earlier: Sequence[type[Struct]]) -> type[Struct]:
     entry = checked_object(entry, "a struct of the layout", ("name", "size", "alignment", "fields"))
     name = _checked_name(entry["name"], r"[\w$][\w$:<>, +-]*")
     size = checked_int(entry["size"], f"the size of {name}", 0, MAX_FILE_BYTES)
@@ -123,10 +126,7 @@ def _struct_from_json(entry: Any, earlier: Sequence[type[Struct]]) -> type[Struc
         fields=list(fields.values()),
         size=size,
         alignment=alignment,
-        defaults={
-            key: _value_from_json(fields[key], value, len(fields[key].shape))
-            for key, value in defaults.items()
-        },
+        defaults={key: value_from_json(fields[key], value) for key, value in defaults.items()},
         required=required,
     )
     # A built-in struct has checks, which a layout cannot carry.
@@ -179,42 +179,49 @@ def _checked_name(name: Any, pattern: str = r"[\w$]+") -> str:
     return name
 
 
-def layout_text(struct: type[Struct]) -> str:
-    return json.dumps(layout_to_json(struct), separators=(",", ":"))
-
-
 @functools.lru_cache(maxsize=64)
-def _layout_from_text(text: str) -> type[Struct]:
-    return layout_from_json(json.loads(text))
-
-
-def unpickle(layout: str, data: bytes) -> Struct:
+def unpickle_class(layout: str) -> type[Struct]:
     """Stored pickles call this function by its name."""
-    return _layout_from_text(layout).from_bytes(data)
+    return layout_from_json(json.loads(layout))
 
 
-def values_to_json(struct: type[Struct], data: bytes, base: int = 0) -> dict[str, Any]:
-    """The fields of the struct at byte `base`, as `to_dict` gives them, less what lies beyond `data`.
+def _pickle_class(struct: Any) -> Any:
+    """A class is pickled by its name if a module holds it, and otherwise as its layout."""
+    found: Any = sys.modules.get(struct.__module__)
+    for name in struct.__qualname__.split("."):
+        found = getattr(found, name, None)
+    if found is struct:
+        return struct.__qualname__
+    return unpickle_class, (json.dumps(layout_to_json(struct), separators=(",", ":")),)
 
-    JSON has no number for "inf", "-inf" and "nan". A NaN with bits of its own is written as "nan:0xffffffff".
+
+copyreg.pickle(StructType, _pickle_class)
+
+
+def values_to_json(struct: type[Struct], data: bytes, gaps: Gaps = (), base: int = 0) -> dict[str, Any]:
+    """The fields of the struct at byte `base`, as `to_dict` gives them, less those that lie wholly in `gaps`.
+
+    An array has null for each missing item. JSON has no number for "inf", "-inf" and "nan", so they are strings,
+    and a NaN with bits of its own is written as "nan:0xffffffff".
     """
     values = {
-        name: _value_to_json(field, data, base + field.offset, field.shape)
+        name: _value_to_json(field, data, gaps, base + field.offset, field.shape)
         for name, field in struct._fields.items()
     }
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _value_to_json(field: Field, data: bytes, start: int, shape: tuple[int, ...]) -> Any:
-    """The value of `shape` at `start`, or None if `data` holds no part of it."""
+def _value_to_json(field: Field, data: bytes, gaps: Gaps, start: int, shape: tuple[int, ...]) -> Any:
+    """The value of `shape` at `start`, or None if all of it is missing."""
     stride = field.dtype.itemsize * math.prod(shape[1:])
-    whole = start + stride * math.prod(shape[:1]) <= len(data)
     if shape:
-        items = (_value_to_json(field, data, start + index * stride, shape[1:]) for index in range(shape[0]))
-        return [item for item in items if item is not None] or ([] if whole else None)
+        items = [
+            _value_to_json(field, data, gaps, start + index * stride, shape[1:]) for index in range(shape[0])
+        ]
+        return None if items and all(item is None for item in items) else items
     if isinstance(field.kind, type):
-        return values_to_json(field.kind, data, start) or ({} if whole else None)
-    if not whole:
+        return values_to_json(field.kind, data, gaps, start) or (None if field.kind._fields else {})
+    if touches(gaps, start, start + stride):
         return None
     [value] = field.items(data, start, 1)
     if field.dtype in FLOATS and math.isnan(value):
@@ -233,19 +240,21 @@ def scalar_to_json(value: Any) -> Any:
 
 def values_from_json(struct: type[Struct], values: Any) -> Struct:
     """The struct with the fields that `values_to_json` wrote. One that is left out keeps its default."""
+    return struct(**fields_from_json(struct, values))
+
+
+def fields_from_json(struct: type[Struct], values: Any) -> dict[str, Any]:
+    """The keywords with which `struct` takes `values`."""
     if not isinstance(values, dict):
         raise wrong_type(struct.__name__, "an object of fields", values)
-    fields = {name: struct._field(name) for name in values}
-    return struct(
-        **{name: _value_from_json(field, values[name], len(field.shape)) for name, field in fields.items()}
-    )
+    return {name: value_from_json(struct._field(name), value) for name, value in values.items()}
 
 
-def _value_from_json(field: Field, value: Any, rank: int) -> Any:
+def value_from_json(field: Field, value: Any, axis: int = 0) -> Any:
     """`value` as the field takes it. What has the wrong form is passed on, for the field to refuse."""
-    if rank:
+    if axis < len(field.shape):
         return (
-            [_value_from_json(field, item, rank - 1) for item in value] if isinstance(value, list) else value
+            [value_from_json(field, item, axis + 1) for item in value] if isinstance(value, list) else value
         )
     if isinstance(field.kind, type):
         return values_from_json(field.kind, value) if isinstance(value, dict) else value

@@ -5,7 +5,7 @@ import enum
 import math
 import reprlib
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from cannops._ext.core.structs import Blob
 from cannops.tiling import rows
 from cannops.tiling.arguments import checked_int, checked_shape
 from cannops.tiling.blobs import read_blob
+from cannops.tiling.dumps.text import Source
 from cannops.tiling.fields import Field, Kind, complexity
 
 AnyStruct = TypeVar("AnyStruct", bound="Struct")
@@ -27,7 +28,11 @@ PACKINGS = (1, 2, 4, 8, 16)  # what `#pragma pack` takes
 _checked_c_dtype = raising_tiling_errors(as_c_dtype)
 
 
-class Struct(Blob):
+class StructType(type):
+    """The type of struct classes, by which `struct_json` tells pickle how to store one that no module holds."""
+
+
+class Struct(Blob, metaclass=StructType):
     """The interface of every tiling struct. As in a C initialiser, what is left out keeps its default."""
 
     __slots__ = ()
@@ -65,12 +70,16 @@ class Struct(Blob):
 
     def __new__(cls: type[AnyStruct], /, **fields: Any) -> AnyStruct:
         data = cls._patch(cls._defaults, fields)
-        if cls._required and (absent := [name for name in cls._required if name not in fields]):
+        cls._check_required(fields)
+        return Blob.__new__(cls, data)
+
+    @classmethod
+    def _check_required(cls, given: Container[str]) -> None:
+        if absent := [name for name in cls._required if name not in given]:
             message = (
                 f"{cls.__name__} needs {', '.join(absent)}: only running its C++ code would give a default"
             )
             raise TilingError(message, absent[0])
-        return Blob.__new__(cls, data)
 
     @classmethod
     def _field(cls, name: str) -> Field:
@@ -113,18 +122,25 @@ class Struct(Blob):
 
     @classmethod
     def parse(
-        cls: type[AnyStruct], blob: str | bytes, /, form: str | None = None, *, offset: int | None = None
+        cls: type[AnyStruct],
+        blob: Source,
+        /,
+        form: str | None = None,
+        *,
+        offset: int | None = None,
+        launch: int | None = None,
     ) -> AnyStruct:
-        """Reads a blob as a file, test or log has it: raw, hex, words, words32, log or log32.
+        """Reads the struct from raw bytes, a dump or a log, given as text, bytes, a Path or a binary file.
 
         The form is recognised, and is asked for only where two forms fit and give different bytes.
         With `offset`, the struct starts at that byte of a longer dump, such as a launch's arguments.
+        `launch` chooses among a log's failures, counting from 1.
 
         >>> Tiling = cannops.tiling.SparseBincountTilingData
         >>> Tiling.parse("16 2 2 ") == Tiling.parse("0x10, 0x2, 0x2,")
         True
         """
-        return cls.from_bytes(read_blob(blob, cls, form, offset))
+        return cls.from_bytes(read_blob(blob, cls, form, offset, launch))
 
     def replace(self: AnyStruct, /, **changes: Any) -> AnyStruct:
         """A copy with some fields changed.
@@ -183,19 +199,10 @@ class Struct(Blob):
         return hash(bytes(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from cannops.tiling import struct_json  # which builds on this module
-
-        cls = type(self)
-        found: Any = sys.modules.get(cls.__module__)
-        for name in cls.__qualname__.split("."):
-            found = getattr(found, name, None)
-        if found is cls:
-            return self.from_bytes, (bytes(self),)
-        # No module holds the class, so the pickle carries its layout.
-        return struct_json.unpickle, (struct_json.layout_text(cls), bytes(self))
+        return self.from_bytes, (bytes(self),)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={self[name]!r}" for name in self._fields)
+        fields = ", ".join(f"{name}={_numbered(self[name])!r}" for name in self._fields)
         return f"{type(self).__name__}({fields})"
 
     def __str__(self) -> str:
@@ -225,12 +232,17 @@ def _dtype_of(fields: Sequence[Field], size: int, alignment: int) -> DType:
     return layout
 
 
+def _numbered(value: Any) -> Any:
+    """`value` with numbers for its enumerators, so that a repr can be read back."""
+    if isinstance(value, tuple):
+        return tuple(map(_numbered, value))
+    return value.value if isinstance(value, enum.IntEnum) else value
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
-    if isinstance(value, enum.IntEnum):
-        return value.value
-    return value.to_dict() if isinstance(value, Struct) else value
+    return value.to_dict() if isinstance(value, Struct) else _numbered(value)
 
 
 def c_layout(layout: DType) -> dict[str, Any]:
@@ -278,7 +290,7 @@ def define_struct(name: str, members: Mapping[str, Any] | None = None, /, **fiel
         raise TilingError(f"{name} needs at least one field")
     # Naming the caller's module, as namedtuple does, lets a pickle refer to the class.
     namespace = {"__slots__": (), "__module__": sys._getframe(1).f_globals.get("__name__", __name__)}
-    return type(name, (Struct,), namespace, **_lay_out(members, **options))
+    return StructType(name, (Struct,), namespace, **_lay_out(members, **options))
 
 
 def _lay_out(

@@ -177,10 +177,10 @@ def test_a_struct_of_no_module_can_be_pickled():
 
 def test_a_stored_pickle_opens():
     stored = (
-        b'ccannops.tiling.struct_json\nunpickle\n(V[{"name":"T","size":2,"alignment":2,"fields":'
-        b'[{"name":"a","offset":0,"type":"uint16"}]}]\nC\x02\x05\x01tR.'
+        b'ccannops.tiling.struct_json\nunpickle_class\n(V[{"name":"T","size":2,"alignment":2,"fields":'
+        b'[{"name":"a","offset":0,"type":"uint16"}]}]\ntR.'
     )
-    assert pickle.loads(stored) == define_struct("T", a="uint16")(a=261)
+    assert pickle.loads(stored).from_bytes(b"\x05\x01") == define_struct("T", a="uint16")(a=261)
 
 
 def test_a_layout_survives_json():

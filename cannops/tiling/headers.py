@@ -1,0 +1,263 @@
+"""`read_header`: the structs of a C++ header, as libclang lays them out."""
+
+import json
+import os
+import re
+import reprlib
+import signal
+import stat
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from cannops._base.errors import TilingError, must_be, suggestion
+from cannops._base.extras import import_extra
+from cannops._base.files import StrPath
+from cannops.tiling._clang.includes import MAX_SOURCE_BYTES
+from cannops.tiling.struct_json import struct_from_json
+from cannops.tiling.structs import Struct
+
+# Limits for the child process that runs libclang. The largest real headers, which include all of Ascend C, take 4 s.
+MAX_CPU_SECONDS = 15
+MAX_WAIT_SECONDS = 120
+MAX_MEMORY_BYTES = 2 << 30
+MAX_MESSAGE_LENGTH = 1000
+
+DEFAULT_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
+_INSTALLED_FOLDERS = ("include", "pkg_inc", "ascendc/include", "asc/include")
+
+# The child gets the parent's module path. Bare packages take the place of the two that would import NumPy.
+_START_WORKER = """
+import sys, types
+root, *sys.path[:] = sys.argv[1:]
+for name in "cannops", "cannops.tiling":
+    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name].__path__ = [f"{root}/{name.replace('.', '/')}"]
+from cannops.tiling._clang import worker
+worker.main()
+"""
+_CONTROL_CHARACTERS = bytes([*range(9), *range(14, 32)])
+_STRUCT_NAME = re.compile(r"[\w:]+( ?<[\w:<>, +-]*>)?")
+
+
+class UnknownStruct(TilingError, KeyError):
+    """A name that the header does not declare: a KeyError, as for any mapping."""
+
+    __str__ = TilingError.__str__  # KeyError's would put the message in quotes
+
+
+def read_header(
+    path: StrPath, *, include: StrPath | Iterable[StrPath] = (), define: Mapping[str, Any] | None = None
+) -> "Header":
+    """The structs of a C++ header, plain or in the vendor's macro form, as a mapping from names to classes.
+
+    `include` lists folders, like -I. A file that is not directly in one is looked for anywhere below it, and in
+    a CANN install if there is one. `define` maps macros to values, like -D; False says that one is undefined.
+    A struct that cannot be laid out for certain raises a TilingError when it is looked up.
+
+    >>> _ = open("tiling.h", "w").write("struct Tiling { uint16_t rows = 7; float scale[N]; };")
+    >>> header = cannops.tiling.read_header("tiling.h", define={"N": 2})
+    >>> header["Tiling"](scale=[0.5])
+    Tiling(rows=7, scale=(0.5, 0.0))
+    """
+    import_extra("clang", "headers", "reading a header")
+    folders = [include] if isinstance(include, str | os.PathLike) else list(include)
+    for folder in folders:
+        os.scandir(folder).close()  # raises the error that names a mistyped folder
+    if define is not None and not isinstance(define, Mapping):
+        raise TypeError(must_be("define", "a mapping of macros to values", define))
+    _check_file(path)
+    request = {
+        "path": os.path.realpath(path),
+        "include": [os.path.realpath(folder) for folder in folders],
+        "installed": _installed_folders(),
+        "define": {name: _macro_value(name, value) for name, value in (define or {}).items()},
+    }
+    return Header(os.fspath(path), request)
+
+
+class Header(Mapping[str, type[Any]]):
+    """Maps plain and qualified names to struct classes.
+
+    It lists the structs of the header and of the files that it includes from its own folder, less those in
+    `refused`. Those of other included files, and instances of templates such as "Tiling<4>", are read on request.
+    """
+
+    def __init__(self, path: str, request: dict[str, Any]) -> None:
+        self.path, self._request = path, request
+        self._own = _Reading(path, request, None)
+        self._others: dict[str, _Reading] = {}
+
+    @property
+    def structs(self) -> dict[str, type[Any]]:
+        """The listed structs, each under its qualified name alone."""
+        return {name: self._own.struct(name) for name in self._own.names if not self._own.refusal(name)}
+
+    @property
+    def refused(self) -> dict[str, str]:
+        """Why each of the header's other structs cannot be laid out."""
+        return {name: refusal for name in self._own.names if (refusal := self._own.refusal(name))}
+
+    @property
+    def registered(self) -> list[tuple[str, str]]:
+        """Each operator that the header registers, with the qualified name of its struct."""
+        return [(op, name) for op, name in self._own.registered]
+
+    @property
+    def _undecided(self) -> list[str]:
+        """The refused structs that may be tilings, unlike a class that holds a vector."""
+        return [name for name in self.refused if not self._own.names[name].get("settled")]
+
+    def _no_structs(self) -> TilingError:
+        remark = f" ({self._own.remark})" if self._own.remark else ""
+        return TilingError(f"{self.path} declares no struct{remark}")
+
+    def __getitem__(self, name: str) -> type[Any]:
+        reading, matches = self._find(name)
+        if not matches:
+            plain_names = [each.rpartition("::")[2] for each in self._own.names]
+            known = suggestion(str(name), plain_names) if plain_names else "it has none of its own"
+            remark = f" ({self._own.remark})" if self._own.remark else ""
+            raise UnknownStruct(f"{self.path} declares no struct {reprlib.repr(name)}; {known}{remark}")
+        if len({reading.names[each].get("index", each) for each in matches}) > 1:
+            raise TilingError(f"{name} could be {' or '.join(matches)}; give the qualified name")
+        return reading.struct(matches[0])
+
+    def __contains__(self, name: object) -> bool:
+        return bool(self._find(name)[1])
+
+    def __iter__(self) -> Iterator[str]:
+        for name in self.structs:
+            plain = name.rpartition("::")[2] if "<" not in name else name
+            if plain != name and self._own.matches(plain) == [name]:
+                yield plain
+            yield name
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __repr__(self) -> str:
+        refused = f"; refused: {', '.join(self.refused)}" if self.refused else ""
+        return f"<structs of {self.path}: {', '.join(self.structs) or 'none'}{refused}>"
+
+    def _find(self, name: object) -> tuple["_Reading", list[str]]:
+        """The reading that knows `name`, and the qualified names that it may stand for."""
+        if not isinstance(name, str) or not _STRUCT_NAME.fullmatch(name):
+            return self._own, []
+        if matches := self._own.matches(name):
+            return self._own, matches
+        if name not in self._others:
+            self._others[name] = _Reading(self.path, self._request, name)
+        return self._others[name], self._others[name].matches(name)
+
+
+class _Reading:
+    """The reply of one run of the child process. Classes are made from it when they are first asked for."""
+
+    def __init__(self, path: str, request: dict[str, Any], wanted: str | None) -> None:
+        reply = _run_worker(path, {**request, "wanted": wanted})
+        self.names: dict[str, dict[str, Any]] = reply["names"]
+        self.registered: list[tuple[str, str]] = reply["registered"]
+        self.remark = _printable(reply["remark"])
+        self._path, self._entries = path, reply["structs"]
+        self._classes: list[Any] = [None] * len(self._entries)
+
+    def matches(self, name: str) -> list[str]:
+        if (exact := name.removeprefix("::")) in self.names:
+            return [exact]
+        return [each for each in self.names if each.endswith(f"::{name}")]
+
+    def refusal(self, name: str) -> str | None:
+        entry = self.names[name]
+        if "refusal" not in entry:
+            try:
+                self._build(entry["index"])
+                return None
+            except TilingError as error:
+                entry["refusal"] = f"{self._path}: {error}"
+        return _printable(entry["refusal"])
+
+    def struct(self, name: str) -> type[Struct]:
+        if refusal := self.refusal(name):
+            raise TilingError(f"{name} cannot be laid out: {refusal}")
+        return self._build(self.names[name]["index"])
+
+    def _build(self, index: int) -> type[Struct]:
+        if self._classes[index] is None:
+            for field in self._entries[index]["fields"]:
+                if isinstance(field["type"], int):
+                    self._build(field["type"])
+            self._classes[index] = struct_from_json(self._entries[index], self._classes)
+        struct: type[Struct] = self._classes[index]
+        return struct
+
+
+def _run_worker(path: str, request: dict[str, Any]) -> dict[str, Any]:
+    paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
+    limits = {"seconds": MAX_CPU_SECONDS, "memory": MAX_MEMORY_BYTES}
+    try:
+        child = subprocess.run(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START_WORKER, *paths],
+            input=json.dumps(request | limits).encode(),
+            capture_output=True,
+            timeout=MAX_WAIT_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise TilingError(f"{path}: libclang did not finish in {MAX_WAIT_SECONDS} seconds") from None
+    if child.returncode == -signal.SIGXCPU:
+        raise TilingError(f"{path}: libclang did not finish in {MAX_CPU_SECONDS} seconds of processor time")
+    if child.returncode:
+        last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        cause = last_line if child.returncode > 0 else signal.strsignal(-child.returncode)
+        raise TilingError(
+            _printable(f"{path}: libclang failed; the header may nest or expand too far ({cause})")
+        )
+    reply: dict[str, Any] = json.loads(child.stdout)
+    if "error" in reply:
+        raise TilingError(_printable(f"{path}: {reply['error']}"))
+    return reply
+
+
+def _check_file(path: StrPath) -> None:
+    if not stat.S_ISREG(os.stat(path).st_mode):
+        raise TilingError(f"{path} is not a regular file")
+    with open(path, "rb") as file:
+        data = file.read(MAX_SOURCE_BYTES + 1)
+    if len(data) > MAX_SOURCE_BYTES:
+        raise TilingError(f"{path} is larger than 8 MiB, which no header is")
+    if b"\0" in data or len(data.translate(None, _CONTROL_CHARACTERS)) < 0.9 * len(data):
+        raise TilingError(
+            f"{path} is not a header: it is binary, or text in UTF-16, which must be saved as UTF-8"
+        )
+
+
+def _macro_value(name: Any, value: Any) -> str | None:
+    """The text of a macro's definition, or None if it is undefined. A bare -D NAME defines it as 1."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?", name):
+        raise ValueError(must_be("the name of a macro", "an identifier", name))
+    if value is False:
+        return None
+    text = "1" if value is None or value is True else str(value)
+    if not text.isprintable():
+        raise ValueError(must_be(f"the value of {name}", "one line of text", value))
+    return text
+
+
+def _installed_folders() -> list[str]:
+    """The folders with the headers of this machine's CANN, if it has one."""
+    named = os.environ.get("ASCEND_HOME_PATH")
+    for home in map(Path, [named] if named else DEFAULT_HOMES):
+        folders = [
+            base / each for base in (home, *sorted(home.glob("*-linux"))) for each in _INSTALLED_FOLDERS
+        ]
+        if found := [os.path.realpath(folder) for folder in folders if folder.is_dir()]:
+            return list(dict.fromkeys(found))
+    return []
+
+
+def _printable(message: str) -> str:
+    """A message that quotes a header, made safe for a terminal, with paths from the current folder."""
+    message = message.replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else message
+    return "".join(each if each.isprintable() else "?" for each in message[:MAX_MESSAGE_LENGTH])
