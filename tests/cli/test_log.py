@@ -1,9 +1,14 @@
 """`cannops log`."""
 
 import io
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
+from cannops.tiling import EleWiseParam
 from plog import Failure
 
 FAILURE = Failure(bytes(range(1, 25)), key=10330, blocks=48)
@@ -40,3 +45,28 @@ def test_what_is_no_log(cli):
     assert "no failed launch" in cli.ok("log quiet.log").out
     assert "kernel.o: it is binary" in cli.error("log kernel.o")
     assert "absent.log: No such file" in cli.error("log absent.log")
+
+
+TILING = EleWiseParam(
+    tail_block_cnt=1, tail_elem_cnt=5, num_per_block=2, tiled_cnt=64, block_num=4, total_cnt=581
+)
+
+
+@pytest.mark.parametrize("command", ["od", "od -An -v -tx8", "od -An -v -tx4", "xxd", "xxd -i", "hexdump -C"])
+def test_decode_reads_a_dump_and_refuses_half_of_it(cli, command):
+    if not shutil.which(command.split()[0]):
+        pytest.skip("the tool is not installed")
+    Path("tiling.bin").write_bytes(bytes(TILING))
+    text = subprocess.check_output([*command.split(), "tiling.bin"])
+    Path("whole.txt").write_bytes(text)
+    Path("half.txt").write_bytes(text[: len(text) // 2])
+    assert cli.ok("decode elewise whole.txt --json").json["fields"] == TILING.to_dict()
+    assert "half.txt: EleWiseParam takes 28 bytes" in cli.error("decode elewise half.txt --offset 0")
+
+
+def test_decode_counts_launches_as_log_does(cli):
+    lines = FAILURE.fault() + Failure(bytes(28), task=2).of_2024() + Failure(bytes(TILING), task=3).of_2024()
+    Path("plog.log").write_text("".join(lines))
+    assert cli.ok("log plog.log --json").json[2]["task_id"] == 3
+    assert cli.ok("decode elewise plog.log --launch 3 --json").json["fields"] == TILING.to_dict()
+    assert EleWiseParam.parse(Path("plog.log"), launch=3) == TILING

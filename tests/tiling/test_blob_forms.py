@@ -137,8 +137,8 @@ def test_a_list_of_bytes_that_is_cut_within_a_token():
 
 @pytest.mark.parametrize("tiling", SAMPLES, ids=name_of)
 def test_a_struct_reads_its_own_repr(tiling):
-    Outer = define_struct("Outer", inner=(type(tiling), 2), scale="float32")
-    outer = Outer(inner=[tiling, tiling], scale=-np.inf)
+    Outer = define_struct("Outer", inner=(type(tiling), 2), **{"lambda": "float32"})
+    outer = Outer(inner=[tiling, tiling], **{"lambda": -np.inf})
     assert Outer.parse(repr(outer)) == Outer.parse(repr(outer.to_dict())) == outer
 
 

@@ -32,7 +32,8 @@ def read_bytes_repr(text: str) -> bytes | None:
 def read_fields(text: str, struct: "type[Struct]") -> bytes | None:
     """The bytes of the struct whose every field the text gives, or None if it gives none by name."""
     if _REPR.match(text.strip()):
-        fields = _value_of_text(text.strip())
+        # A field may be called lambda, so each name gets an underscore, which no Python keyword has.
+        fields = _value_of_text(text.strip().replace("=", "_="))
         if not isinstance(fields, dict) or not all(isinstance(name, str) for name in fields):
             raise TilingError("it is not the repr of a struct or of its dict")
         return bytes(_built(struct, fields))
@@ -90,7 +91,7 @@ def _value_of(node: ast.expr | None) -> Any:
     """A literal, in which a call with keywords, as a nested struct prints itself, is a dict."""
     match node:
         case ast.Call(args=[], keywords=keywords):
-            return {keyword.arg: _value_of(keyword.value) for keyword in keywords}
+            return {str(keyword.arg)[:-1]: _value_of(keyword.value) for keyword in keywords}
         case ast.Dict(keys=keys, values=values):
             return dict(zip(map(_value_of, keys), map(_value_of, values), strict=True))
         case ast.Tuple(elts=items) | ast.List(elts=items):
