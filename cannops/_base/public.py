@@ -25,7 +25,7 @@ def publish(package: str) -> None:
     """Makes each class and function in the `__all__` of `package` pickle, and print, under that name."""
     namespace = vars(sys.modules[package])
     for value in map(namespace.get, namespace["__all__"]):
-        if isinstance(value, type | types.FunctionType):
+        if isinstance(value, type | types.FunctionType) or hasattr(value, "__wrapped__"):
             value.__module__ = package
 
 

@@ -5,13 +5,20 @@ from typing import Any, overload
 
 import numpy as np
 
-from cannops._base.arrays import LazyArrayError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.dtypes import Array, DType
-from cannops._ext.calls import gcd as compiled
+from cannops._ext.calls import gcd as call_path
 from cannops.ops import lazy
 from cannops.ops.devices import checked_device
 from cannops.ops.hints import Device, Number, Out, TensorOrDask
+
+
+def _on_device(device: Any, x1: Array, x2: Array, promoted: DType, dtype: DType) -> Array | None:
+    if (device := checked_device(device)) == "cpu":
+        return None
+    from cannops.ops.gcd_on_device import gcd_on_device  # It brings in the planners and the NPU binding.
+
+    return gcd_on_device(device, x1, x2, promoted, dtype)
 
 
 @overload
@@ -32,6 +39,7 @@ def gcd(
 def gcd(
     x1: Any, x2: Any, /, *, out: None = None, dtype: Any = None, device: str | Device = "cpu"
 ) -> Array: ...
+@partial(call_path.compiled, _on_device)
 def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str | Device = "cpu") -> Any:
     """The greatest common divisor of two broadcast arrays of any integer or float dtypes.
 
@@ -45,25 +53,13 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
     >>> cannops.gcd(np.int8([14]), np.float32([-21.5]), dtype=np.int8)
     array([7], dtype=int8)
     """
-    if device != "cpu":
-        device = checked_device(device)
-    try:
-        return compiled.gcd(x1, x2, out, dtype, None if device == "cpu" else partial(_on_device, device))
-    except LazyArrayError:
-        pass
-    return _lazy_gcd(x1, x2, out, dtype, device)
-
-
-def _on_device(device: Any, x1: Array, x2: Array, promoted: DType, dtype: DType) -> Array | None:
-    from cannops.ops.gcd_on_device import gcd_on_device  # It brings in the planners and the NPU binding.
-
-    return gcd_on_device(device, x1, x2, promoted, dtype)
-
-
-def _lazy_gcd(x1: Any, x2: Any, out: Any, dtype: Any, device: Any) -> Any:
+    # Only Dask arrays get here. The compiled function that takes the place of this one does all else.
+    device = checked_device(device)
     lazy.refuse_out(out)
     check_labels({"x1": x1, "x2": x2}, broadcast=True)
-    operands = (x if compiled.is_number(x) else lazy.as_lazy(x, name) for x, name in ((x1, "x1"), (x2, "x2")))
-    a, b = compiled.with_numbers_as_arrays(*operands)
-    _, dtype, _ = compiled.rule(a.shape, a.dtype, b.shape, b.dtype, dtype)
+    operands = (
+        x if call_path.is_number(x) else lazy.as_lazy(x, name) for x, name in ((x1, "x1"), (x2, "x2"))
+    )
+    a, b = call_path.with_numbers_as_arrays(*operands)
+    _, dtype, _ = call_path.rule(a.shape, a.dtype, b.shape, b.dtype, dtype)
     return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype)

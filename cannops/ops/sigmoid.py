@@ -4,9 +4,8 @@ from typing import Any, overload
 
 import numpy as np
 
-from cannops._base.arrays import LazyArrayError
 from cannops._base.dtypes import Array
-from cannops._ext.calls import sigmoid as compiled
+from cannops._ext.calls import sigmoid as call_path
 from cannops.ops import lazy
 from cannops.ops.hints import Number, Out, TensorOrDask
 
@@ -19,6 +18,7 @@ def sigmoid(x: TensorOrDask, /, *, out: None = None) -> TensorOrDask: ...
 def sigmoid(x: Number, /, *, out: None = None) -> np.floating[Any]: ...
 @overload
 def sigmoid(x: Any, /, *, out: None = None) -> Array: ...
+@call_path.compiled
 def sigmoid(x: Any, /, *, out: Any = None) -> Any:
     """1 / (1 + exp(-x)) in the dtype of x: float16, bfloat16, float32 or float64.
 
@@ -27,11 +27,8 @@ def sigmoid(x: Any, /, *, out: Any = None) -> Any:
     >>> cannops.sigmoid(np.float32([0, -20, np.inf]))
     array([5.0000000e-01, 2.0611537e-09, 1.0000000e+00], dtype=float32)
     """
-    try:
-        return compiled.sigmoid(x, out)
-    except LazyArrayError:
-        pass
+    # Only Dask arrays get here. The compiled function that takes the place of this one does all else.
     lazy.refuse_out(out)
     x = lazy.as_lazy(x, "x")
-    _, dtype = compiled.rule(x.shape, x.dtype)
+    _, dtype = call_path.rule(x.shape, x.dtype)
     return lazy.elementwise(sigmoid, (x,), dtype)

@@ -3,6 +3,8 @@
 import inspect
 import itertools
 import math
+import pickle
+import pydoc
 import sys
 from fractions import Fraction
 
@@ -33,21 +35,21 @@ def test_ordinary_calls_run_no_python_beyond_the_public_function(library):
     w, grid, small = x * 1.0, x.reshape(4, 4), xp.asarray(x, dtype=xp.int8)
     out = xp.zeros_like(w)
     one, many = cannops.Tile.from_array(grid, "NZ"), cannops.Tile.from_array(xp.stack([grid, grid]))
-    for name, call in [
-        ("gcd", lambda: cannops.gcd(x, x)),
-        ("gcd", lambda: cannops.gcd(120, small, dtype=xp.int32)),
-        ("gcd", lambda: cannops.gcd(w, 2.5, out=out)),
-        ("gcd", lambda: cannops.gcd(w, np.int8(6), dtype="i4")),
-        ("gcd", lambda: cannops.gcd(grid.T, x[:4])),
-        ("sigmoid", lambda: cannops.sigmoid(w)),
-        ("sigmoid", lambda: cannops.sigmoid(w, out=out)),
-        ("bincount", lambda: cannops.bincount(x, minlength=20)),
-        ("bincount", lambda: cannops.bincount(x, w, size=16, out=out)),
-        ("bincount", lambda: cannops.bincount(grid, grid, axis=0, dtype=xp.float32)),
-        ("sparse_bincount", lambda: cannops.sparse_bincount(grid, x[:4], (16, 16, 16, 16), 4)),
-        ("tadd", lambda: cannops.tadd(many, many, one)),
+    for frames, call in [
+        ([], lambda: cannops.gcd(x, x)),
+        ([], lambda: cannops.gcd(120, small, dtype=xp.int32)),
+        ([], lambda: cannops.gcd(w, 2.5, out=out)),
+        ([], lambda: cannops.gcd(w, np.int8(6), dtype="i4")),
+        ([], lambda: cannops.gcd(grid.T, x[:4])),
+        ([], lambda: cannops.sigmoid(w)),
+        ([], lambda: cannops.sigmoid(w, out=out)),
+        ([], lambda: cannops.bincount(x, minlength=20)),
+        ([], lambda: cannops.bincount(x, w, size=16, out=out)),
+        ([], lambda: cannops.bincount(grid, grid, axis=0, dtype=xp.float32)),
+        (["sparse_bincount"], lambda: cannops.sparse_bincount(grid, x[:4], (16, 16, 16, 16), 4)),
+        (["tadd"], lambda: cannops.tadd(many, many, one)),
     ]:
-        assert python_frames(call) == [name]
+        assert python_frames(call) == frames
 
 
 def test_rules_need_no_data():
@@ -94,10 +96,30 @@ def test_a_new_gcd_result_is_ordered_in_memory_as_numpys():
         assert ours.squeeze().strides == theirs.squeeze().strides
 
 
-def test_help_shows_signatures_and_docstrings():
-    assert str(inspect.signature(cannops.sigmoid)) == "(x: Any, /, *, out: Any = None) -> Any"
-    for function in (cannops.gcd, cannops.bincount, cannops.sparse_bincount, cannops.tadd):
-        assert inspect.isfunction(function) and ">>>" in function.__doc__
+@pytest.mark.parametrize("function", [cannops.gcd, cannops.sigmoid, cannops.bincount])
+def test_a_compiled_function_is_what_help_says(function):
+    shown, real = inspect.signature(function), inspect.signature(function, follow_wrapped=False)
+    assert [(p.name, p.kind, p.default) for p in shown.parameters.values()] == [
+        (p.name, p.kind, p.default) for p in real.parameters.values()
+    ]
+    text = pydoc.render_doc(function, renderer=pydoc.plaintext)
+    assert f"{function.__name__}(" in text and "out: Any = None" in text and ">>>" in text
+    assert f"def {function.__name__}(" in inspect.getsource(function)
+    assert function.__module__ == "cannops" and pickle.loads(pickle.dumps(function)) is function
+
+
+def test_an_instruction_is_checked_anew_when_its_tiles_change():
+    dst, a, b = (
+        cannops.Tile.from_array(np.full((2, 2), n), order) for n, order in [(0, "ND"), (5, "NZ"), (3, "DN")]
+    )
+    for instruction, tiles, expected in [
+        (cannops.tadd, (a, b), 8),
+        (cannops.tsub, (a, b), 2),
+        (cannops.tsub, (b, a), -2),
+    ]:
+        assert (instruction(dst, *tiles).to_array() == expected).all()
+    with pytest.raises(ValueError, match="valid region of src1"):
+        cannops.tsub(dst, b, cannops.Tile.from_array([[1]], "NZ"))
 
 
 def test_type_checkers_know_each_result(tmp_path):

@@ -1,6 +1,9 @@
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from cannops._base.dtypes import DType
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def rule(
     shape: tuple[int, ...],
@@ -11,18 +14,6 @@ def rule(
     dtype: Any = None,
     out: DType | None = None,
 ) -> tuple[tuple[int, ...], DType]: ...
-def bincount(
-    x: Any,
-    weights: Any,
-    minlength: int,
-    size: Any,
-    axis: int | None,
-    binary_output: bool,
-    deterministic: bool,
-    precise: bool,
-    invalid: str,
-    dtype: Any,
-    out: Any,
-) -> Any: ...
+def compiled(lazy_bincount: _Function) -> _Function: ...
 def checked_bins(minlength: Any, size: Any) -> tuple[int, int | None]: ...
 def checked_axis(axis: Any, shape: tuple[int, ...]) -> int: ...

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from cannops._ext.calls.call cimport Call, begin_call
+from cannops._ext.calls.call cimport Call, begin_call, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, checked_count
 from cannops._ext.calls.counting cimport (
     Histogram, check_entries, checked_size, drops_invalid, new_histogram, read_values, read_weights, sum_dtype,
@@ -10,12 +10,13 @@ from cannops._ext.calls.counting cimport (
 )
 from cannops._ext.calls.views cimport MAX_RANK, new_view, shape_of
 
+import functools
 import operator
 
+from cannops._base.arrays import LazyArrayError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.sparse import stored_entries, stored_weights
 from cannops._base.dtypes import INT64
-from cannops._ext import kernels
 from cannops._ext.calls.counting import VALUE_DTYPES
 
 cnp.import_array()
@@ -37,7 +38,27 @@ cpdef tuple rule(tuple shape, values, cnp.dtype weights, size, axis, dtype=None,
     return (size,) if len(shape) == 1 else (*shape[:counted], *shape[counted + 1 :], size), result
 
 
-def bincount(x, weights, minlength, size, axis, bint binary_output, bint deterministic, bint precise, invalid, dtype,
+def compiled(lazy_bincount):
+    """Returns the public function, which has the name, signature and docstring of the one for Dask arrays."""
+
+    @functools.wraps(lazy_bincount)
+    def bincount(x, /, weights=None, minlength=0, *, size=None, axis=None, binary_output=False, deterministic=False,
+                 precise=False, invalid="raise", dtype=None, out=None):
+        try:
+            return compute(
+                x, weights, minlength, size, axis, binary_output, deterministic, precise, invalid, dtype, out
+            )
+        except LazyArrayError:
+            pass
+        return lazy_bincount(
+            x, weights, minlength, size=size, axis=axis, binary_output=binary_output, deterministic=deterministic,
+            precise=precise, invalid=invalid, dtype=dtype, out=out,
+        )
+
+    return bincount
+
+
+cdef compute(x, weights, minlength, size, axis, bint binary_output, bint deterministic, bint precise, invalid, dtype,
              out):
     cdef cnp.ndarray values, addends, target = None, listed_rows = None
     cdef Histogram histogram
@@ -113,7 +134,7 @@ cpdef int checked_axis(axis, tuple shape) except -1:
 
 cdef needed_bins(cnp.ndarray values):
     """Returns the number of bins that hold every value that is not negative."""
-    least, greatest = kernels.value_range(values)  # The range has 0 in it, whether or not a value is 0.
+    least, greatest = kernel("value_range")(values)  # The range has 0 in it, whether or not a value is 0.
     if greatest:
         return 2 if values.descr.type_num == cnp.NPY_BOOL else greatest + 1
     return int(cnp.PyArray_SIZE(values) > 0 and (least == 0 or values.max() == 0))

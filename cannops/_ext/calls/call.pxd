@@ -31,6 +31,7 @@ cdef class Call:
 
 
 cdef Call begin_call()
+cdef kernel(str name)
 cdef cnp.ndarray new_zeros(tuple shape, cnp.dtype dtype)
 cdef copy_into(cnp.ndarray target, cnp.ndarray source)
 cdef fill_with_zeros(cnp.ndarray target)

@@ -24,7 +24,13 @@ cdef enum:
     SMALL_BYTES = 1 << 20  # So much memory is surely there, and is filled without threads.
 
 cdef dict modules = sys.modules
+cdef dict entry_points = vars(kernels)
 cdef object ndarray = np.ndarray
+
+
+cdef kernel(str name):
+    """Returns an entry point of the chosen instruction-set level, faster than `getattr(kernels, name)` does."""
+    return entry_points[name]
 
 
 cdef Call begin_call():
@@ -36,6 +42,7 @@ cdef Call begin_call():
 
 @cython.final
 @cython.no_gc
+@cython.freelist(2)
 cdef class Call:
     """Reads the arguments of one call and makes its result, which is a tensor if any argument is one.
 
@@ -115,15 +122,18 @@ cdef class Call:
         return self.converted >= 2
 
     cdef cnp.ndarray new_result(self, tuple shape, cnp.dtype dtype, bint zeroed, tuple models):
-        """Makes a new result and returns it, or its view. Its axes are ordered in memory as those of `models`."""
+        """Makes a new result and returns it, or its view. Its axes lie in memory as those of `models`.
+
+        A result that is `zeroed` has no models, and is in C order.
+        """
         cdef cnp.npy_intp extents[MAX_RANK]
         cdef cnp.npy_intp strides[MAX_RANK]
         cdef cnp.ndarray array
-        cdef int ndim = read_extents(shape, dtype, extents)
-        find_strides(ndim, extents, dtype.itemsize, models, strides)
         if self.torch is None and zeroed:
             array = self.target = new_zeros(shape, dtype)
             return array
+        cdef int ndim = read_extents(shape, dtype, extents)
+        find_strides(ndim, extents, dtype.itemsize, models, strides)
         try:
             if self.torch is None:
                 array = self.target = new_array(dtype, ndim, extents, strides)
@@ -231,7 +241,7 @@ cdef cnp.ndarray new_zeros(tuple shape, cnp.dtype dtype):
 cdef copy_into(cnp.ndarray target, cnp.ndarray source):
     """Broadcasts `source` to `target`. The two do not overlap, and their dtypes differ at most in byte order."""
     if target.descr is source.descr and cnp.PyArray_NBYTES(target) > SMALL_BYTES:
-        kernels.copy_array(target, source)
+        kernel("copy_array")(target, source)
     else:
         cnp.PyArray_CopyInto(target, source)
 

@@ -5,6 +5,7 @@ cimport numpy as cnp
 @cython.final
 cdef class DTypeCheck:
     cdef object allowed
+    cdef tuple by_type_number
     cdef dict accepted
 
     cdef cnp.dtype checked(self, spec, str name)

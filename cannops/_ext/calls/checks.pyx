@@ -5,6 +5,8 @@ cimport numpy as cnp
 
 from cannops._ext.calls.views cimport shape_of
 
+import numpy as np
+
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import NUMBERS, as_dtype
 
@@ -13,13 +15,18 @@ cnp.import_array()
 
 @cython.final
 cdef class DTypeCheck:
-    """`as_dtype` for one set of dtypes, which remembers the spellings that it has accepted."""
+    """`as_dtype` for one DTypeSet, which remembers the spellings that it has accepted."""
 
     def __init__(self, allowed):
         self.allowed, self.accepted = allowed, {}
+        builtin = {np.dtype(name).num: np.dtype(name) for name in allowed.names if name != "bfloat16"}
+        self.by_type_number = tuple([builtin.get(number) for number in range(max(builtin) + 1)])
 
     cdef cnp.dtype checked(self, spec, str name):
         """Returns the one object for the native dtype that `spec` stands for, so `is` can compare two answers."""
+        cdef int number = (<cnp.dtype>spec).type_num if isinstance(spec, cnp.dtype) else -1
+        if 0 <= number < len(self.by_type_number) and self.by_type_number[number] is spec:
+            return <cnp.dtype>spec
         try:
             return self.accepted[spec]
         except (KeyError, TypeError):
@@ -40,7 +47,7 @@ cpdef tuple broadcast_shape(tuple first, tuple second):
     """
     if len(first) < len(second):
         first, second = second, first
-    if not second or first == second:
+    if first is second or not second or first == second:
         return first
     cdef list shape = list(first)
     cdef Py_ssize_t axis = len(first) - len(second)

@@ -5,6 +5,7 @@ from cannops._ext.calls.call cimport Call
 
 
 @cython.final
+@cython.no_gc
 cdef class Histogram:
     cdef cnp.ndarray result  # The view of the call's result.
     cdef cnp.ndarray bins  # What the kernel fills: the result itself, or zeros that are copied to it in the end.

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 
 from cannops._ext.bincount.options cimport Summation
-from cannops._ext.calls.call cimport Call, copy_into, fill_with_zeros, new_zeros
+from cannops._ext.calls.call cimport Call, copy_into, fill_with_zeros, kernel, new_zeros
 from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape, checked_count, is_float, result_dtype
 from cannops._ext.calls.views cimport shape_of
 
@@ -14,7 +14,6 @@ from cannops._base.arrays import as_array
 from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import position_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, SCALARS, DTypeSet
-from cannops._ext import kernels
 
 cnp.import_array()
 
@@ -119,9 +118,9 @@ cdef with_advice(error, str advice):
 
 cpdef check_entries(cnp.ndarray values, str name, cnp.ndarray rows=None, row_count=0):
     """Raises a ValueError for the first entry that has a negative value or a row outside the matrix."""
-    invalid = values < 0 if kernels.value_range(values)[0] < 0 else None
+    invalid = values < 0 if kernel("value_range")(values)[0] < 0 else None
     if rows is not None and rows.size:
-        least, greatest = kernels.value_range(rows)
+        least, greatest = kernel("value_range")(rows)
         if least < 0 or greatest >= row_count:
             outside = rows < 0
             if greatest >= row_count:
@@ -155,13 +154,15 @@ cdef Histogram new_histogram(Call call, tuple shape, cnp.dtype dtype, cnp.dtype 
 
 
 @cython.final
+@cython.no_gc
+@cython.freelist(2)
 cdef class Histogram:
     """A result under construction. Its bins are apart from `out`, which must stay untouched if the call fails."""
 
     cdef count(self, cnp.ndarray bins, cnp.ndarray values, cnp.ndarray weights, cnp.ndarray rows=None,
                cnp.ndarray row_starts=None):
         """Fills `bins`, which are some rows of self.bins. This is where every bincount meets its kernel."""
-        may_have_invalid_entries, overflowed = kernels.bincount(
+        may_have_invalid_entries, overflowed = kernel("bincount")(
             values, weights, bins, self.summation, rows, row_starts
         )
         self.may_have_invalid_entries |= <bint>may_have_invalid_entries

@@ -1,7 +1,9 @@
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from cannops._base.dtypes import Array, DType
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 def rule(
     shape1: tuple[int, ...],
@@ -11,13 +13,9 @@ def rule(
     dtype: Any = None,
     out: DType | None = None,
 ) -> tuple[tuple[int, ...], DType, DType]: ...
-def gcd(
-    x1: Any,
-    x2: Any,
-    out: Any,
-    dtype: Any,
-    on_device: Callable[[Array, Array, DType, DType], Array | None] | None,
-) -> Any: ...
+def compiled(
+    on_device: Callable[[Any, Array, Array, DType, DType], Array | None], lazy_gcd: _Function
+) -> _Function: ...
 def is_number(x: object) -> bool: ...
 def with_numbers_as_arrays(x1: Any, x2: Any) -> tuple[Any, Any]: ...
 def check_finite(x1: Array, x2: Array, promoted: DType, result: DType) -> None: ...

@@ -5,16 +5,18 @@ from libc.float cimport DBL_MAX
 from libc.math cimport INFINITY, copysign, fabs, frexp, isfinite, ldexp, rint
 from libc.stdint cimport INT64_MAX
 
-from cannops._ext.calls.call cimport Call, begin_call, copy_into
+from cannops._ext.calls.call cimport Call, begin_call, copy_into, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, broadcast_shape, check_out_shape, is_float, result_dtype
 from cannops._ext.calls.views cimport new_array, shape_of
 
+import functools
+
 import numpy as np
 
+from cannops._base.arrays import LazyArrayError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.checks import position_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, UINT64
-from cannops._ext import kernels
 
 cnp.import_array()
 
@@ -50,28 +52,45 @@ cpdef tuple rule(tuple shape1, dtype1, tuple shape2, dtype2, dtype=None, cnp.dty
     return shape, result, promoted
 
 
-def gcd(x1, x2, out, dtype, on_device):
-    """`on_device(x1, x2, promoted, dtype)` may be None. It returns the result, or None to leave it to the CPU."""
+def compiled(on_device, lazy_gcd):
+    """Returns the public function, which has the name, signature and docstring of the one for Dask arrays.
+
+    `on_device(device, x1, x2, promoted, dtype)` returns the result, or None to leave the work to the CPU.
+    """
+
+    @functools.wraps(lazy_gcd)
+    def gcd(x1, x2, /, *, out=None, dtype=None, device="cpu"):
+        try:
+            return compute(x1, x2, out, dtype, device, on_device)
+        except LazyArrayError:
+            pass
+        return lazy_gcd(x1, x2, out=out, dtype=dtype, device=device)
+
+    return gcd
+
+
+cdef compute(x1, x2, out, dtype, device, on_device):
     cdef cnp.ndarray a, b, target = None
     cdef Call call = begin_call()
     try:
-        a, b = with_numbers_as_arrays(read_operand(call, x1, "x1"), read_operand(call, x2, "x2"))
+        first, second = read_operand(call, x1, "x1"), read_operand(call, x2, "x2")
+        a, b = beside(first, "x1", second, "the dtype of x2"), beside(second, "x2", first, "the dtype of x1")
         if call.may_have_labels():
             check_labels({"x1": x1, "x2": x2}, broadcast=True)
         if out is not None:
             target = call.write(out)
-        shape, dtype, promoted = rule(
-            shape_of(a), a.descr, shape_of(b), b.descr, dtype, None if target is None else target.descr
-        )
+        shape1 = shape_of(a)
+        shape2 = shape1 if cnp.PyArray_SAMESHAPE(a, b) else shape_of(b)
+        shape, dtype, promoted = rule(shape1, a.descr, shape2, b.descr, dtype, None if out is None else target.descr)
         if target is None:
             target = call.new_result(shape, dtype, False, (a, b))
         else:
             check_out_shape(target, shape)
         if cnp.PyArray_SIZE(target):
             check_finite(a, b, promoted, dtype)
-        computed = None if on_device is None else on_device(a, b, promoted, dtype)
+        computed = None if device == "cpu" else on_device(device, a, b, promoted, dtype)
         if computed is None:
-            kernels.gcd(a, b, target, promoted)
+            kernel("gcd")(a, b, target, promoted)
         else:
             copy_into(target, computed)
         return call.result_or_scalar()
@@ -99,15 +118,19 @@ cdef read_operand(Call call, x, str name):
     return x if is_number(x) else call.read(x, name)
 
 
-cpdef tuple with_numbers_as_arrays(x1, x2):
-    """Returns the operands, each Python number as a 0-d array of the dtype that NumPy 2 would give it."""
-    if is_number(x1):
-        if is_number(x2):
-            return number_as_array(x1, "x1", None), number_as_array(x2, "x2", None)
-        return number_as_array(x1, "x1", NUMBER.checked(x2.dtype, "the dtype of x2")), x2
-    if is_number(x2):
-        return x1, number_as_array(x2, "x2", NUMBER.checked(x1.dtype, "the dtype of x1"))
-    return x1, x2
+def with_numbers_as_arrays(x1, x2):
+    """Returns two operands, each Python number among them as a 0-d array."""
+    return beside(x1, "x1", x2, "the dtype of x2"), beside(x2, "x2", x1, "the dtype of x1")
+
+
+cdef beside(x, str name, other, str name_of_other_dtype):
+    """Returns x, or if it is a Python number, a 0-d array of the dtype that NumPy 2 gives it beside `other`."""
+    if not is_number(x):
+        return x
+    if is_number(other):
+        return number_as_array(x, name, None)
+    dtype = (<cnp.ndarray>other).descr if cnp.PyArray_Check(other) else other.dtype
+    return number_as_array(x, name, NUMBER.checked(dtype, name_of_other_dtype))
 
 
 cdef cnp.ndarray number_as_array(number, str name, cnp.dtype other):
@@ -158,14 +181,14 @@ cpdef check_finite(cnp.ndarray x1, cnp.ndarray x2, cnp.dtype promoted, cnp.dtype
 
 cdef check_operand_finite(cnp.ndarray x, str name, cnp.dtype promoted, cnp.dtype result):
     if is_float(x.descr):
-        if kernels.all_finite(x):
+        if kernel("all_finite")(x):
             return
         limit = INFINITY
     else:
         if promoted.type_num != cnp.NPY_FLOAT16:
             return
         limit = FLOAT16_OVERFLOW
-        least, greatest = kernels.value_range(x)
+        least, greatest = kernel("value_range")(x)
         if -limit < least and greatest < limit:
             return
     for start in range(0, x.size, SEARCH_STEP):

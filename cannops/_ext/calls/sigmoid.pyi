@@ -1,6 +1,9 @@
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from cannops._base.dtypes import DType
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 def rule(shape: tuple[int, ...], dtype: Any) -> tuple[tuple[int, ...], DType]: ...
-def sigmoid(x: Any, out: Any) -> Any: ...
+def compiled(lazy_sigmoid: _Function) -> _Function: ...

@@ -2,12 +2,14 @@
 
 cimport numpy as cnp
 
-from cannops._ext.calls.call cimport Call, begin_call
+from cannops._ext.calls.call cimport Call, begin_call, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape
 from cannops._ext.calls.views cimport shape_of
 
+import functools
+
+from cannops._base.arrays import LazyArrayError
 from cannops._base.dtypes import FLOATS, as_dtype
-from cannops._ext import kernels
 
 cnp.import_array()
 
@@ -19,7 +21,21 @@ cpdef tuple rule(tuple shape, dtype):
     return shape, FLOAT.checked(dtype, "the dtype of x")
 
 
-def sigmoid(x, out):
+def compiled(lazy_sigmoid):
+    """Returns the public function, which has the name, signature and docstring of the one for Dask arrays."""
+
+    @functools.wraps(lazy_sigmoid)
+    def sigmoid(x, /, *, out=None):
+        try:
+            return compute(x, out)
+        except LazyArrayError:
+            pass
+        return lazy_sigmoid(x, out=out)
+
+    return sigmoid
+
+
+cdef compute(x, out):
     cdef cnp.ndarray source, target
     cdef Call call = begin_call()
     try:
@@ -32,7 +48,7 @@ def sigmoid(x, out):
             if target.descr is not dtype:
                 as_dtype(target.descr, "the dtype of out", (dtype,))
             check_out_shape(target, shape)
-        kernels.sigmoid(source, target)
+        kernel("sigmoid")(source, target)
         return call.result_or_scalar()
     finally:
         call.end()

@@ -1,6 +1,19 @@
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, final
 
-_Tile = TypeVar("_Tile")
+from typing_extensions import disjoint_base
+
+_Tile = TypeVar("_Tile", bound=TileBase)
+
+@disjoint_base
+class TileBase:
+    _data: Any
+    _geometry: Any
+
+@final
+class Traversal:
+    def __init__(
+        self, rule: Callable[..., tuple[Any, ...]], instruction: str, geometries: tuple[Any, ...]
+    ) -> None: ...
 
 def apply(rule: Callable[..., tuple[Any, ...]], instruction: str, tiles: tuple[_Tile, ...]) -> _Tile: ...

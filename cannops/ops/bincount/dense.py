@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING, Any, overload
 
-from cannops._base.arrays import LazyArrayError
 from cannops._base.dtypes import Array
-from cannops._ext.calls import bincount as compiled
+from cannops._ext.calls import bincount as call_path
+from cannops._ext.calls.counting import drops_invalid
 from cannops.ops.bincount import lazy
 from cannops.ops.hints import CountingOptions, Out, TensorOrDask
 
@@ -60,6 +60,7 @@ def bincount(
     out: None = None,
     **options: "Unpack[CountingOptions]",
 ) -> Array: ...
+@call_path.compiled
 def bincount(
     x: Any,
     /,
@@ -95,12 +96,8 @@ def bincount(
     >>> cannops.bincount([0, 0, 0], [2.0**60, 1, -(2.0**60)], precise=True)
     array([1.])
     """
-    try:
-        return compiled.bincount(
-            x, weights, minlength, size, axis, binary_output, deterministic, precise, invalid, dtype, out
-        )
-    except LazyArrayError:
-        pass
-    _, size = compiled.checked_bins(minlength, size)
+    # Only Dask arrays get here. The compiled function that takes the place of this one does all else.
+    _, size = call_path.checked_bins(minlength, size)
+    drops_invalid(invalid)
     modes = lazy.Modes(binary_output, deterministic, precise, invalid)
     return lazy.bincount(bincount, x, weights, size, axis, modes, dtype, out)

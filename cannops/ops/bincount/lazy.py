@@ -11,7 +11,7 @@ from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import dtype_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, SCALARS, Array, DType
-from cannops._ext.calls import bincount as compiled
+from cannops._ext.calls import bincount as call_path
 from cannops.ops.bincount.accumulator import BincountAccumulator, bytes_per_bin
 from cannops.ops.lazy import as_lazy, refuse_out
 
@@ -50,8 +50,8 @@ def bincount(
         weights_dtype = dtype_of(
             lazy_weights, "weights", SCALARS
         )  # An empty batch gives what a full one does.
-    _, dtype = compiled.rule(arrays[0].shape, arrays[0].dtype, weights_dtype, size, axis, dtype)
-    axis = compiled.checked_axis(axis, arrays[0].shape)
+    _, dtype = call_path.rule(arrays[0].shape, arrays[0].dtype, weights_dtype, size, axis, dtype)
+    axis = call_path.checked_axis(axis, arrays[0].shape)
 
     count = partial(eager, size=size, **modes._asdict())
     if arrays[0].numblocks[axis] == 1:

@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
 from cannops._base.dtypes import Array
-from cannops._ext.calls import sparse_bincount as compiled
+from cannops._ext.calls import sparse_bincount as call_path
 from cannops.ops.devices import checked_device
 from cannops.ops.hints import AnyTensor, CountingOptions, Device, Out
 
@@ -100,7 +100,7 @@ def sparse_bincount(
         device = checked_device(device)
     on_device = None if device == "cpu" else partial(_on_device, device)
     modes = binary_output, deterministic, precise, invalid
-    return compiled.sparse_bincount(
+    return call_path.sparse_bincount(
         indices, values, dense_shape, size, weights, *modes, dtype, out, on_device
     )
 

@@ -10,6 +10,7 @@ from cannops._base.arrays import as_view, is_tensor, is_writable, unlabelled
 from cannops._base.checks import checked_int, dtype_of
 from cannops._base.memory import allocate
 from cannops._ext.calls.call import Call
+from cannops._ext.calls.tiles import TileBase
 from cannops.ops.formats.layout import TileLayout, padded_layout
 from cannops.ops.formats.nz import pack, read_matrices, unpack
 from cannops.ops.formats.placement import Placement
@@ -34,7 +35,7 @@ class Geometry:
 _shared_geometry = lru_cache(maxsize=1024)(Geometry)
 
 
-class Tile:
+class Tile(TileBase):
     """A tile, or a batch of tiles along the leading axes of `data`, whose last axis has rows * cols elements.
 
     `data` is used without a copy and defaults to zeros. `valid` is the (rows, cols) of the top-left region that
@@ -45,7 +46,8 @@ class Tile:
     ((512,), (3, 18))
     """
 
-    __slots__ = ("_data", "_geometry")
+    __slots__ = ()
+    _geometry: Geometry
 
     def __init__(self, layout: TileLayout, data: Any = None, valid: tuple[int, int] | None = None) -> None:
         if not isinstance(layout, TileLayout):
@@ -61,7 +63,7 @@ class Tile:
                     f"{array.shape}. Tile.from_array takes a matrix."
                 )
             # The tile keeps a view of its own, because the kernels rely on a shape that the caller cannot change.
-            self._data: Any = data.detach() if is_tensor(data) else array.view()
+            self._data = data.detach() if is_tensor(data) else array.view()
             placement = layout._placement.scaled(array.strides[-1])
             self._geometry = _shared_geometry(layout, valid, array.shape[:-1], placement, is_writable(array))
 
