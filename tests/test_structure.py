@@ -94,6 +94,10 @@ def test_no_import_goes_up(graph):
     assert upward_imports(graph) == []
 
 
+def test_imports_form_no_circle(graph):
+    assert circle(graph) == []
+
+
 @pytest.mark.parametrize(
     "source",
     [

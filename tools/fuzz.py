@@ -51,6 +51,7 @@ FINDINGS = ROOT / "build" / "fuzz"
 LIMITS = ["-timeout=10", "-rss_limit_mb=2048", "-max_len=16384"]
 SMALL = 4096  # the most elements per operand of what is run
 
+OWN_OPERATOR_PLAN = Path(__file__).resolve().parents[1] / "tests/data/plan_v2.json"
 PLANS = [
     "gcd 2,3 3 --dtype int32 --soc 910B4",
     "gcd 2,1,4 3,1 --dtype int8 --x2-dtype float32 --y-dtype int8 --soc 8,65536",
@@ -108,7 +109,8 @@ def plan_files() -> Iterator[Path]:
 
 
 def plan_seeds() -> Iterator[bytes]:
-    return (path.read_bytes() for path in plan_files())
+    yield from (path.read_bytes() for path in plan_files())
+    yield OWN_OPERATOR_PLAN.read_bytes()
 
 
 def fuzz_plan(data: bytes) -> None:
