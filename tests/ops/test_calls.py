@@ -5,8 +5,10 @@ import itertools
 import math
 import pickle
 import pydoc
+import re
 import sys
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,6 +52,18 @@ def test_ordinary_calls_run_no_python_beyond_the_public_function(library):
         (["tadd"], lambda: cannops.tadd(many, many, one)),
     ]:
         assert python_frames(call) == frames
+
+
+def test_compiled_modules_import_nothing_from_the_layers_above():
+    sources = list(Path(__file__).parents[2].glob("cannops/_ext/*/*.p[yx][xd]"))
+    if not sources:
+        pytest.skip("the sources are not beside the tests")
+    layers = {
+        layer
+        for path in sources
+        for layer in re.findall(r"(?m)^ *(?:from|c?import) cannops\.(\w+)", path.read_text(encoding="utf-8"))
+    }
+    assert layers == {"_base", "_ext"}
 
 
 def test_rules_need_no_data():

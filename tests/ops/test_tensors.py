@@ -161,6 +161,11 @@ def traced_by_fx(function, x, **options):
     return make_fx(lambda x: function(x), **options)(x)
 
 
+def exported(function, x):
+    module = type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})
+    return torch.export.export(module(), (x,), strict=False)
+
+
 def with_tangent(function, x):
     with torch.autograd.forward_ad.dual_level(), torch.no_grad():
         return function(torch.autograd.forward_ad.make_dual(x, torch.ones(8)))
@@ -177,6 +182,7 @@ RECORDERS = {
     "make_fx": (traced_by_fx, "traced"),
     "before dispatch": (lambda f, x: traced_by_fx(f, x, pre_dispatch=True), "traced"),
     "symbolic": (lambda f, x: traced_by_fx(f, x, tracing_mode="symbolic"), "traced"),
+    "export": (exported, "traced"),
     "tangent": (with_tangent, "tangent"),
     "fake": (as_fake, "FakeTensor"),
     "vmap": (lambda f, x: torch.vmap(f)(x[None]), "torch.func"),

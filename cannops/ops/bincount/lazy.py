@@ -16,7 +16,7 @@ from cannops.ops.bincount.accumulator import BincountAccumulator, bytes_per_bin
 from cannops.ops.lazy import as_lazy, refuse_out
 
 _MERGES_AT_ONCE = 4
-_SMALL_ACCUMULATOR = 1 << 26  # bytes
+_SMALL_ACCUMULATOR = 1 << 26  # One of up to so many bytes is never too large.
 
 
 class Modes(NamedTuple):
@@ -87,7 +87,8 @@ def bincount(
 
 
 def _chunked_as(x: Any, weights: Any) -> Any:
-    if np.isnan(x.size) or np.isnan(weights.size):  # lengths not known yet: each chunk checks its own
+    """Returns the weights in the chunks of x."""
+    if np.isnan(x.size) or np.isnan(weights.size):  # Each chunk will check its own length.
         if x.numblocks != weights.numblocks:
             raise ValueError(
                 "x and weights of unknown length must have the same chunks; compute_chunk_sizes()"
@@ -101,6 +102,7 @@ def _chunked_as(x: Any, weights: Any) -> Any:
 
 
 def _by_rows(count: Callable[..., Any], arrays: list[Any], size: int, axis: int, dtype: DType) -> Any:
+    """Applies `count` to each chunk, which holds whole rows."""
     axes = tuple(range(arrays[0].ndim))
     return importlib.import_module("dask.array").blockwise(
         partial(_within, "a chunk", count),

@@ -12,8 +12,9 @@ from cannops._base.dtypes import DType, as_dtype
 from cannops.ops.formats.placement import Placement, Stride
 
 ORDERS = ("ND", "DN", "NZ", "ZN", "ZZ", "NN")
-FRACTAL_SIZES = (512, 1024, 32)
-BLOCK_BYTES = 32  # the device moves data in these
+DEFAULT_FRACTAL_SIZE = 512  # These sizes are in bytes.
+FRACTAL_SIZES = (DEFAULT_FRACTAL_SIZE, 1024, 32)
+BLOCK_BYTES = 32  # The device moves data in blocks of this size.
 FRACTAL_ROWS = 16
 
 
@@ -29,6 +30,7 @@ def _checked_format(order: Any, fractal_size: Any) -> tuple[str, int]:
 
 
 def _inner_shape(order: str, fractal_size: int, item: int) -> tuple[int, int]:
+    """Returns the rows and columns of a box whose elements have `item` bytes."""
     if order in ("ND", "DN"):
         return {512: (1, 1), 1024: (16, 16), 32: (2, 16)}[fractal_size]
     across = {512: BLOCK_BYTES // item, 1024: 16, 32: 2}[fractal_size]
@@ -36,10 +38,10 @@ def _inner_shape(order: str, fractal_size: int, item: int) -> tuple[int, int]:
 
 
 def _multiples(order: str, fractal_size: int, item: int) -> tuple[int, int]:
-    """What the rows and columns of whole boxes, and of whole 32-byte lines, are multiples of."""
+    """Returns what a tile's rows and columns must be multiples of, to make whole boxes and whole blocks."""
     box_rows, box_cols = _inner_shape(order, fractal_size, item)
-    line = BLOCK_BYTES // item
-    return {"ND": (1, max(box_cols, line)), "DN": (line, box_cols)}.get(order, (box_rows, box_cols))
+    per_block = BLOCK_BYTES // item
+    return {"ND": (1, max(box_cols, per_block)), "DN": (per_block, box_cols)}.get(order, (box_rows, box_cols))
 
 
 @dataclass(frozen=True, init=False)
@@ -95,7 +97,7 @@ class TileLayout:
 
     @cached_property
     def _placement(self) -> Placement:
-        """In elements."""
+        """Says where each element lies, counted in elements."""
         if self.order in ("ND", "DN"):
             steps = (self.cols, 1) if self.order == "ND" else (1, self.rows)
             return Placement(*map(Stride.plain, steps))
@@ -117,6 +119,7 @@ class TileLayout:
 
 
 def _indices(index: Any, name: str, extent: int) -> Any:
+    """Returns argument `name` as int64 indices, each below `extent`."""
     indices = as_array(index, name)
     if indices.dtype.kind not in "iu" and indices.size and type(index) is not int:
         raise TypeError(f"{name} must be an integer or an array of integers; got {indices.dtype}")
@@ -127,7 +130,7 @@ def _indices(index: Any, name: str, extent: int) -> Any:
 
 
 def padded_layout(rows: int, cols: int, dtype: DType, order: str, fractal_size: int) -> TileLayout:
-    """The smallest layout of whole boxes that holds rows x cols."""
+    """Returns the smallest layout of whole boxes that holds rows x cols."""
     multiples = _multiples(*_checked_format(order, fractal_size), dtype.itemsize)
     rows, cols = (max(-(-n // step), 1) * step for n, step in zip((rows, cols), multiples, strict=True))
     return TileLayout(rows, cols, dtype, order, fractal_size)

@@ -10,7 +10,7 @@ from cannops._base.dtypes import Array
 
 
 class Stride(NamedTuple):
-    """One axis, cut into boxes of `box` indices: the step inside a box and from box to box."""
+    """An axis cut into boxes of `box` indices. `inner` is the step inside a box, and `outer` that between boxes."""
 
     box: int
     inner: int
@@ -18,6 +18,7 @@ class Stride(NamedTuple):
 
     @classmethod
     def plain(cls, step: int) -> "Stride":
+        """Returns the stride of an axis that is not cut into boxes."""
         return cls(1, step, step)
 
     def offset(self, index: Any) -> Any:
@@ -35,14 +36,14 @@ class Placement(NamedTuple):
 
     @classmethod
     def of(cls, matrices: Array) -> "Placement":
-        """In bytes, for the last two axes of an ordinary array."""
+        """Returns the placement, in bytes, of the last two axes of an ordinary array."""
         return cls(*map(Stride.plain, matrices.strides[-2:]))
 
     def scaled(self, unit: int) -> "Placement":
         return Placement(self.rows.scaled(unit), self.cols.scaled(unit))
 
 
-# The offset of the first element in each placement; and for each axis, its length and its stride in each.
+# A piece has the offset of its first element in each placement, and for each axis its length and its stride in each.
 Piece: TypeAlias = tuple[tuple[int, ...], tuple[tuple[int, ...], ...]]
 
 
@@ -62,6 +63,7 @@ def _aligned_spans(start: int, stop: int, boxes: list[int]) -> Iterator[tuple[in
 
 
 def _axis_pieces(strides: list[Stride], indices: range) -> list[Piece]:
+    """Returns the pieces of one axis, given its stride in each placement."""
     boxes = {stride.box for stride in strides if stride.outer != stride.box * stride.inner} | {1}
     return [
         (
@@ -74,7 +76,7 @@ def _axis_pieces(strides: list[Stride], indices: range) -> list[Piece]:
 
 @lru_cache(maxsize=1024)
 def pieces(placements: tuple[Placement, ...], rows: range, cols: range) -> tuple[Piece, ...]:
-    """Pieces that are strided in every placement and together hold each element of the rectangle once."""
+    """Returns pieces that are strided in every placement and together hold each element of the rectangle once."""
     return tuple(
         (tuple(map(sum, zip(row_offsets, col_offsets, strict=True))), row_axes + col_axes)
         for row_offsets, row_axes in _axis_pieces([each.rows for each in placements], rows)

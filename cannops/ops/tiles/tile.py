@@ -11,14 +11,14 @@ from cannops._base.checks import checked_int, dtype_of
 from cannops._base.memory import allocate
 from cannops._ext.calls.call import Call
 from cannops._ext.calls.tiles import TileBase
-from cannops.ops.formats.layout import TileLayout, padded_layout
+from cannops.ops.formats.layout import DEFAULT_FRACTAL_SIZE, TileLayout, padded_layout
 from cannops.ops.formats.nz import pack, read_matrices, unpack
 from cannops.ops.formats.placement import Placement
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """All about a tile but its address. Equal ones are usually one object, so they make quick cache keys."""
+    """Describes a tile, all but its address. Equal ones are usually one object, so they make quick cache keys."""
 
     layout: TileLayout
     valid: tuple[int, int]
@@ -115,7 +115,7 @@ class Tile(TileBase):
 
     def __repr__(self) -> str:
         layout, batch = self.layout, self._geometry.batch
-        fractal = f" fractal {layout.fractal_size}" if layout.fractal_size != 512 else ""
+        fractal = f" fractal {layout.fractal_size}" if layout.fractal_size != DEFAULT_FRACTAL_SIZE else ""
         kind = f"{layout.rows} x {layout.cols} {layout.dtype} {layout.order}{fractal}"
         return f"Tile({kind}, valid={self.valid}{f', batch={batch}' if batch else ''})"
 
