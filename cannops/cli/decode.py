@@ -144,6 +144,8 @@ class _Report:
     def _oddities(self) -> Iterator[str]:
         """Signs that the struct or the offset is not the right one."""
         data = self.found.data
+        if self.found.missing and not self.found.launch:
+            yield "read as 64-bit words less the last partial one, as the vendor's unit tests print a tiling"
         if used := [gap for gap in rows.padding_of(self.struct) if any(data[gap.start : gap.stop])]:
             yield f"the padding at byte {used[0].start} is not zero: it was never cleared, or this is another struct"
         for row in rows.rows_of(self.struct):

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from cannops._base.errors import NpuError, NpuUnavailable
+from cannops._base.host import CANN_HOMES
 
 LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # the second is the older name of the same API
-DEFAULT_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 HUGE_PAGES_FIRST = 0
@@ -239,7 +239,7 @@ def library_candidates() -> Iterator[str]:
         yield named
         return
     yield from LIBRARY_NAMES  # a bare name finds the copy that is already in the process
-    for home in filter(None, (os.environ.get("ASCEND_HOME_PATH"), *DEFAULT_HOMES)):
+    for home in filter(None, (os.environ.get("ASCEND_HOME_PATH"), *CANN_HOMES)):
         yield from (os.path.join(home, "lib64", name) for name in LIBRARY_NAMES)
 
 

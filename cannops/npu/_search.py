@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cannops._base.errors import NpuUnavailable
+from cannops._base.host import CANN_HOMES
 from cannops._specs import spec_of
 from cannops._specs.spec import KernelSpec
-from cannops.npu import _acl, _signature
+from cannops.npu import _signature
 from cannops.npu._builds import Build, operator_build
 from cannops.npu._checks import check_build
 from cannops.npu._manifest import FOLDER_SUFFIX, read_manifest
@@ -42,7 +43,7 @@ def operator_parents(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
     family = str(chip.family).lower()
     for package in path_list("ASCEND_CUSTOM_OPP_PATH"):
         yield package / KERNELS / family
-    homes = path_list("ASCEND_HOME_PATH") or map(Path, _acl.DEFAULT_HOMES)
+    homes = path_list("ASCEND_HOME_PATH") or map(Path, CANN_HOMES)
     for opp in path_list("ASCEND_OPP_PATH") or [home / "opp" for home in homes]:
         for package in vendor_packages(opp):
             yield package / KERNELS / family

@@ -16,7 +16,7 @@ from cannops._base.errors import TilingError, suggestion
 from cannops._base.files import MAX_FILE_BYTES
 from cannops.tiling.arguments import checked_int
 from cannops.tiling.dumps.fields import read_bytes_repr, read_fields
-from cannops.tiling.dumps.fragment import Fragment, describe_ranges
+from cannops.tiling.dumps.fragment import WORD, Fragment, describe_ranges
 from cannops.tiling.dumps.hexdumps import read_hexdump
 from cannops.tiling.dumps.lists import read_list
 from cannops.tiling.dumps.notations import NOTATIONS, Target, scalar_arrays
@@ -64,7 +64,7 @@ class BlobSource:
         offset: int | None = None,
         launch: int | None = None,
     ) -> FoundTiling:
-        """The struct in `form`, or else in the only form that fits. Only a log may lack some of its bytes."""
+        """The struct in `form`, or else in the only form that fits. Only a log or a list of words may lack bytes."""
         if form is not None and form not in FORMS:
             raise TilingError(
                 f"unknown format {reprlib.repr(form)}; {suggestion(str(form), FORMS)}", "format"
@@ -97,8 +97,9 @@ def read_blob(
     layout = struct._layout
     if lacking := found.missing and _lacking_fields(layout, found):
         start = found.launch.tiling_offset if found.launch else None
+        dump = "log" if found.launch else "list of 64-bit words"
         raise TilingError(
-            f"{_wanted(struct, start)}, and the log lacks its bytes {describe_ranges(found.missing)}, "
+            f"{_wanted(struct, start)}, and the {dump} lacks its bytes {describe_ranges(found.missing)}, "
             f"in {', '.join(lacking[:_MOST_LISTED])}{', ...' * (len(lacking) > _MOST_LISTED)}; "
             + "; ".join(
                 [*(found.launch.notes if found.launch else ()), "cannops decode shows the other fields"]
@@ -215,10 +216,13 @@ def _find_in_blob(
     size, wanted, text = struct._layout.itemsize, _wanted(struct, offset), _as_text(blob)
     readings: dict[bytes, tuple[str, int]] = {}
     objections = []
+    whole_words: list[bytes] = []
 
     def consider(name: str, read: Callable[[], bytes]) -> None:
         try:
             data = read()
+            if name == "words" and offset is None and 0 < len(data) == size - size % WORD < size:
+                whole_words.append(data)
             if not (_is_padded(data, size) if offset is None else len(data) >= size):
                 raise TilingError(f"it has {len(data)} bytes" + (" from there" if offset else ""))
             readings.setdefault(data[:size], (name, 0 if offset is None else len(data) - size))
@@ -244,6 +248,8 @@ def _find_in_blob(
     if readings:
         ((data, (_, spare)),) = readings.items()
         return FoundTiling(data, spare=spare)
+    if whole_words:  # the vendor's unit tests print no last partial word
+        return FoundTiling(whole_words[0].ljust(size, b"\0"), (range(len(whole_words[0]), size),))
     if text is not None and not text.strip() and form != "raw":
         raise TilingError(f"{wanted}, and the blob is empty")
     reasons = "; ".join(objections) or ("it is text" if form == "raw" else "it is not text in a known form")

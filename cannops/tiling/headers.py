@@ -15,6 +15,7 @@ from typing import Any
 from cannops._base.errors import TilingError, must_be, suggestion
 from cannops._base.extras import import_extra
 from cannops._base.files import StrPath
+from cannops._base.host import CANN_HOMES
 from cannops.tiling._clang.includes import MAX_SOURCE_BYTES
 from cannops.tiling.struct_json import struct_from_json
 from cannops.tiling.structs import Struct
@@ -25,16 +26,16 @@ MAX_WAIT_SECONDS = 120
 MAX_MEMORY_BYTES = 2 << 30
 MAX_MESSAGE_LENGTH = 1000
 
-DEFAULT_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")
 _INSTALLED_FOLDERS = ("include", "pkg_inc", "ascendc/include", "asc/include")
 
 # The child gets the parent's module path. Bare packages take the place of the two that would import NumPy.
 _START_WORKER = """
-import sys, types
+import sys
 root, *sys.path[:] = sys.argv[1:]
 for name in "cannops", "cannops.tiling":
-    sys.modules[name] = types.ModuleType(name)
+    sys.modules[name] = type(sys)(name)
     sys.modules[name].__path__ = [f"{root}/{name.replace('.', '/')}"]
+from cannops._base.host import CANN_HOMES
 from cannops.tiling._clang import worker
 worker.main()
 """
@@ -199,7 +200,7 @@ def _run_worker(path: str, request: dict[str, Any]) -> dict[str, Any]:
     limits = {"seconds": MAX_CPU_SECONDS, "memory": MAX_MEMORY_BYTES}
     try:
         child = subprocess.run(
-            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _START_WORKER, *paths],
+            [sys.executable, "-S", "-X", "utf8", "-c", _START_WORKER, *paths],
             input=json.dumps(request | limits).encode(),
             capture_output=True,
             timeout=MAX_WAIT_SECONDS,
@@ -248,7 +249,7 @@ def _macro_value(name: Any, value: Any) -> str | None:
 def _installed_folders() -> list[str]:
     """The folders with the headers of this machine's CANN, if it has one."""
     named = os.environ.get("ASCEND_HOME_PATH")
-    for home in map(Path, [named] if named else DEFAULT_HOMES):
+    for home in map(Path, [named] if named else CANN_HOMES):
         folders = [
             base / each for base in (home, *sorted(home.glob("*-linux"))) for each in _INSTALLED_FOLDERS
         ]

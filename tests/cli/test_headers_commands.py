@@ -155,6 +155,12 @@ def test_a_log_that_is_cut_short_gives_the_fields_that_it_has(cli):
         read_header("t.h")["Rich"].parse(Path("cut.log"))
 
 
+def test_a_unit_tests_words_may_lack_the_last_partial_one(cli):
+    write("t.h", "struct T { uint32_t a, b, c; };")
+    result = cli(f"decode --header t.h '{1 + (2 << 32)} ' --json").json
+    assert (result["fields"], result["missing"]) == ({"a": 1, "b": 2}, ["c"])
+
+
 def test_one_of_several_failures_is_chosen_by_its_number(cli):
     write("t.h", "struct T { int64_t n; };")
     write("two.log", [*Failure(b"\1", task=1).of_2026(), *Failure(b"\2", task=2).of_2026()])

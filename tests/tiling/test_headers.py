@@ -274,6 +274,7 @@ def test_includes_are_found_beside_the_header_in_a_root_and_by_their_tail(tmp_pa
         "root/b.h": "struct B { char x[2]; };",
         "root/deep/b.h": "struct B { char x[20]; };",
         "root/deep/er/lib/c.h": "struct C { char x[4]; };",
+        "root/tests/lib/c.h": "struct C { char mock; };",
         "root/other/c.h": "struct C { char x[40]; };",
     }
     write(tmp_path, files)
@@ -283,6 +284,14 @@ def test_includes_are_found_beside_the_header_in_a_root_and_by_their_tail(tmp_pa
     write(tmp_path, {"root/second/lib/c.h": "struct C { long x; };"})
     with pytest.raises(TilingError, match=r"c\.h \(could be \S*deep/er/lib/c.h or \S*second/lib/c.h\)"):
         read_header(tmp_path / "op/host/tiling.h", include=[tmp_path / "root"])["T"]
+
+
+def test_a_projects_own_header_may_have_a_standard_name(tmp_path):
+    write(tmp_path, {"limits.h": "#define RANK 2", "config": "#define SIZE 3"})
+    text = (
+        '#include "limits.h"\n#include "config"\n#include "stdint.h"\n#ifndef RANK\n#define RANK 8\n#endif\n'
+    )
+    assert len(bytes(read(tmp_path, text + "struct T { int8_t a[RANK][SIZE]; };")["T"]())) == 6
 
 
 LIBRARY_STRUCT = """

@@ -16,10 +16,12 @@ GENERATED_KERNEL_TILING = "/cannops/" + KERNEL_TILING
 DEVICE_API = re.compile(r"(.*/)?(kernel_operator\w*|\w+_intf|asc_simt)\.h")
 
 # The prelude stands in for these. The C++ library's headers, which have no extension, are left out too.
-_SUPPLIED = re.compile(
+_C_LIBRARY = re.compile(
     r"(std(int|def|bool|align|io|lib|arg)|inttypes|limits|float|string|math|assert|sys/types)\.h"
-    r"|(.*/)?tilingdata_base\.h"
 )
+_MACRO_FORM_HEADER = "tilingdata_base.h"
+# What is in such a folder may be a mock of the real header.
+_TEST_FOLDER = re.compile(r".*?/(tests?|stubs?|mocks?)/")
 # Installing CANN renames this folder of its sources.
 _INSTALLED_FOLDERS = {"tiling/": ("adv_api/", "highlevel_api/lib/"), "lib/": ("adv_api/",)}
 _INCLUDE = re.compile(rb'^((?:\xef\xbb\xbf)?[ \t]*#[ \t]*include[ \t]*)(["<])([^\n">\0]+)[">]', re.MULTILINE)
@@ -52,6 +54,12 @@ def _files_under(root: str) -> dict[str, list[str]]:
     return paths
 
 
+def _is_mock(path: str, root: str, includer: str) -> bool:
+    """Whether `path` belongs to tests, and `includer` does not."""
+    folder = _TEST_FOLDER.match(path, len(root))
+    return folder is not None and not includer.startswith(path[: folder.end()])
+
+
 class Includes:
     """Reads a header and all that it includes, and rewrites each #include to the full path of its file.
 
@@ -75,8 +83,11 @@ class Includes:
     def _rewrite(self, line: re.Match[bytes], includer: str) -> bytes:
         name, quoted = os.fsdecode(line[3]).replace("\\", "/"), line[2] == b'"'
         beside = os.path.join(os.path.dirname(includer), name)
-        standard = "." not in name and (not quoted or not os.path.exists(beside))
-        if standard or _SUPPLIED.fullmatch(name):
+        # In quotes, a name such as "limits.h" may be the project's own.
+        folders = [os.path.dirname(includer), *self.roots] if quoted else []
+        is_own = any(os.path.isfile(os.path.join(folder, name)) for folder in folders)
+        is_standard = _C_LIBRARY.fullmatch(name) or (not quoted and "." not in name)
+        if (is_standard and not is_own) or os.path.basename(name) == _MACRO_FORM_HEADER:
             return b""
         if quoted and os.path.exists(beside):
             path = self._checked(name, beside)
@@ -102,7 +113,8 @@ class Includes:
         for tail in tails:
             for root in self.roots:
                 namesakes = _files_under(root).get(os.path.basename(tail), [])
-                if paths := [path for path in namesakes if path.endswith(f"/{tail}") and path != includer]:
+                paths = [path for path in namesakes if path.endswith(f"/{tail}") and path != includer]
+                if paths := [path for path in paths if not _is_mock(path, root, includer)]:
                     return self._only_one(name, paths)
         return self._generate_kernel_tiling() if name.endswith(KERNEL_TILING) else None
 

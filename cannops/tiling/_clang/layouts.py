@@ -218,7 +218,7 @@ class Layouts:
         if spelling not in _SCALARS:
             settled = kind_of(scalar).endswith("REFERENCE")
             raise self._refusal(
-                field, f"{field_name(field)} is a {spelling}, which is not supported", settled
+                field, f"the type of {field_name(field)}, {spelling}, is not supported", settled
             )
         return {"type": _SCALARS[spelling]}
 

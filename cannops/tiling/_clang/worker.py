@@ -6,6 +6,7 @@ import re
 import resource
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from clang import cindex
@@ -22,10 +23,12 @@ _REGISTERS = "cannops_registers_"
 
 def main() -> None:
     request = json.load(sys.stdin)
+    # A sanitizer or an emulator has reserved far more than the limit before this runs.
+    reserved = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     limits = {
         resource.RLIMIT_CORE: 0,
         resource.RLIMIT_CPU: request.pop("seconds"),
-        resource.RLIMIT_AS: request.pop("memory"),
+        resource.RLIMIT_AS: reserved + request.pop("memory"),
     }
     for which, limit in limits.items():
         soft, hard = resource.getrlimit(which)
