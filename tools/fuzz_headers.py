@@ -53,7 +53,8 @@ DEFINITIONS = {
         "struct @ { char a;\n#if FLAG\nTYPE b;\n#endif\n};",
         "struct @_base { TYPE a; };\nstruct @ : @_base { char b[sizeof(TYPE)]; };",
         "template <int N, class T> struct @_of { T a[N]; INTEGER b; };\nusing @ = @_of<NUMBER, TYPE>;",
-        "#if FLAG\n#pragma pack(push, 1)\n#endif\nstruct @ { char a; TYPE b; };\n#if FLAG\n#pragma pack(pop)\n#endif",
+        "#define @_tight FLAG\n#if @_tight\n#pragma pack(push, 1)\n#endif\nstruct @ { char a; TYPE b; };\n"
+        "#if @_tight\n#pragma pack(pop)\n#endif",
         "BEGIN_TILING_DATA_DEF(@_macro)\nTILING_DATA_FIELD_DEF_ARR(INTEGER, NUMBER, a)\nEND_TILING_DATA_DEF\n"
         "using @ = TYPE;",
     ],

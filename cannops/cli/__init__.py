@@ -1,6 +1,7 @@
 """The `cannops` command."""
 
 import contextlib
+import importlib
 import io
 import os
 import signal
@@ -12,22 +13,24 @@ from typing import TextIO
 
 import cannops
 from cannops._base.writing import descriptor_of
-from cannops.cli import case, compare, decode, encode, info, inspect, layout, log, plan, run
 from cannops.cli.options import STDOUT, Parser
 from cannops.npu import NpuError
 
 __all__ = ["main"]
 
+# Each is a module of this package.
+COMMANDS = ("info", "plan", "layout", "decode", "encode", "log", "case", "run", "compare", "inspect")
+
 ERROR = 2  # 1 is a verdict: the outputs differ, or a blob fails a check
 KILLED_BY = 128  # plus a signal's number, as a shell reports it
 
 
-def build_parser() -> Parser:
+def build_parser(names: Sequence[str] = COMMANDS) -> Parser:
     parser = Parser(prog="cannops", description="Plan, decode and test Ascend NPU kernels.")
     parser.add_argument("--version", action="version", version=f"cannops {cannops.__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for command in info, plan, layout, decode, encode, log, case, run, compare, inspect:
-        command.register(commands)
+    for name in names:
+        importlib.import_module(f"cannops.cli.{name}").register(commands)
     return parser
 
 
@@ -43,7 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _standard_streams(), warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            args = build_parser().parse_args(argv)
+            words = sys.argv[1:] if argv is None else argv
+            # Loading only the command that is named spares it the libraries of the others.
+            args = build_parser([name for name in words[:1] if name in COMMANDS] or COMMANDS).parse_args(
+                words
+            )
             status: int = args.execute(args)
     except KeyboardInterrupt:
         return KILLED_BY + signal.SIGINT

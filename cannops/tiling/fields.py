@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from cannops._base.dtypes import BFLOAT16, FLOATS, DType
+from cannops._base.dtypes import FLOATS, DType
 from cannops._base.errors import TilingError, suggestion, wrong_type
 from cannops.tiling.arguments import checked_flag, checked_int, checked_sequence
 
@@ -123,7 +123,8 @@ class Field:
     def _pack_float(self, item: Any, dtype: DType) -> bytes:
         if type(item) is dtype.type:  # needs no rounding, and keeps the bits of a NaN
             return np.array(item).tobytes()
-        if not isinstance(item, numbers.Real) and type(item) is not BFLOAT16.type:
+        # A bfloat16 is no numbers.Real.
+        if not isinstance(item, numbers.Real) and not (isinstance(item, np.generic) and item.dtype in FLOATS):
             raise wrong_type(self.name, "a real number", item)
         try:
             exact = float(item)

@@ -20,7 +20,7 @@ from cannops.tiling._clang.includes import MAX_SOURCE_BYTES
 from cannops.tiling.struct_json import struct_from_json
 from cannops.tiling.structs import Struct
 
-# Limits for the child process that runs libclang. The largest real headers, which include all of Ascend C, take 4 s.
+# Limits for the child process that runs libclang. The largest real headers, which include all of Ascend C, take 7 s.
 MAX_CPU_SECONDS = 15
 MAX_WAIT_SECONDS = 120
 MAX_MEMORY_BYTES = 2 << 30

@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-from cannops._base.dtypes import FLOATS, SCALARS, DType
+from cannops._base.dtypes import FLOATS, SCALARS, DType, as_dtype
 from cannops._base.errors import TilingError, wrong_type
 from cannops._base.files import MAX_FILE_BYTES, checked_object
 from cannops.tiling.arguments import checked_flag, checked_int, checked_shape
@@ -35,7 +35,6 @@ MAX_STRUCTS = 256  # in one layout
 MAX_NESTING = 32
 MAX_NAME_LENGTH = 1000
 
-_DTYPES = {dtype.name: dtype for dtype in SCALARS}
 _FIELD_OPTIONS: dict[str, Any] = {"shape": [], "enum": None, "default": None, "required": False}
 _BUILT_IN = {struct.__name__: struct for struct in (EleWiseParam, GcdTilingData, SparseBincountTilingData)}
 
@@ -137,13 +136,13 @@ def struct_from_json(entry: Any, earlier: Sequence[type[Struct]]) -> type[Struct
 def _field_from_json(member: Mapping[str, Any], earlier: Sequence[type[Struct]]) -> Field:
     name, code = _checked_name(member["name"]), member["type"]
     kind: Kind
-    if isinstance(code, str) and code in _DTYPES:
-        kind = _DTYPES[code]
+    if isinstance(code, str) and code in SCALARS.names:
+        kind = as_dtype(code, name, SCALARS)
     elif type(code) is int and 0 <= code < len(earlier):
         kind = earlier[code]
     else:
         raise wrong_type(
-            f"{name}.type", f"one of {', '.join(_DTYPES)}, or the index of an earlier struct", code
+            f"{name}.type", f"one of {', '.join(SCALARS.names)}, or the index of an earlier struct", code
         )
     offset = checked_int(member["offset"], f"{name}.offset")
     enumeration = None if member["enum"] is None else _enum_from_json(member["enum"], name)

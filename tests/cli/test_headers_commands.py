@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from cannops.tiling import LaunchPlan, Operand, TilingError, read_header
+from oracles import output_of
 from plog import Failure
 
 pytest.importorskip("clang")
@@ -62,6 +63,14 @@ def test_from_a_crash_to_the_wrong_field(cli):
         else:
             printed = result.out + result.err
             assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+
+
+def test_decoding_loads_no_library_that_it_does_not_need():
+    crash = ROOT / "examples" / "crash"
+    words = ["decode", "--header", f"{crash}/scale_tiling.h", f"{crash}/plog.log"]
+    script = f"import sys; from cannops.cli import main; main({words})\n"
+    script += "print(sys.modules.keys() & {'clang.cindex', 'ml_dtypes'})"
+    assert output_of(script).endswith("0.1\nset()")
 
 
 def test_layout_lists_offsets_padding_and_refusals(cli):
