@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import contests
 import numpy as np
+import peers
 
 from cannops._base.dtypes import Array
 
@@ -17,8 +18,9 @@ class Case(NamedTuple):
     group: str
     name: str
     build: Callable[[], contests.Contest]
-    target: float | None = None  # the least speed-up over the fastest peer
-    own_limit: float | None = None  # the most that we may take, relative to our own time on easier input
+    target: float | None = None  # The least speed-up over the fastest of NumPy, PyTorch and TensorFlow.
+    rival: tuple[str, float] | None = None  # A stronger peer, and the least speed-up over that.
+    own_limit: float | None = None  # The most that we may take, relative to our own time on easier input.
     headline: bool = False
 
 
@@ -50,8 +52,9 @@ def gcd_cases() -> Iterator[Case]:
     def case(name: str, operands: Callable[[], tuple[Array, Array]], own: str | None = None, **rest) -> Case:
         return Case("gcd", name, lambda: contests.gcd(*operands(), own), own_limit=own and 1.5, **rest)
 
-    for dtype, target in {"int8": 25, "int16": 20, "int32": 14, "int64": 6}.items():
-        yield case(dtype, lambda d=dtype: (full_range(d), full_range(d)), target=target, headline=True)
+    for dtype, target, numba in [("int8", 25, 25), ("int16", 20, 17), ("int32", 14, 13), ("int64", 6, 6.5)]:
+        operands = lambda d=dtype: (full_range(d), full_range(d))  # noqa: E731
+        yield case(dtype, operands, target=target, rival=("Numba", numba), headline=True)
     yield case("int64 below 1,000", lambda: (below(1000, GCD, "int64"), below(1000, GCD, "int64")), target=10)
     for dtype in ("int32", "int64"):
         hard = {
@@ -82,25 +85,42 @@ def gcd_cases() -> Iterator[Case]:
     yield case("int32, column with row", lambda: (int32(2048, 1), int32(2048)), "int32")
     yield case("int32, last axis of 4", lambda: (int32(GCD // 4, 4), int32(GCD // 4, 1)), "int32")
     yield case("int32, transposed", lambda: (int32(2048, 2048), int32(2048, 2048).T), "int32")
+    transposes = lambda: contests.gcd_of_transposes(int32(1500, 2000), int32(1500, 2000))  # noqa: E731
+    yield Case("gcd", "int32, both transposed, new result", transposes, own_limit=1.5)
 
 
 def bincount_cases() -> Iterator[Case]:
     def case(name: str, size: int, weights: Callable[[], Array | None], own: bool = False, **rest) -> Case:
         modes = {mode: True for mode in ("deterministic", "precise") if name.startswith(mode)}
+        sized = "no size" not in name
         values = rest.pop("values", partial(below, size, ENTRIES))
 
         def build() -> contests.Contest:
             easier = below(size, ENTRIES) if own else None
-            return contests.bincount(values(), weights(), size, easier, **modes)
+            return contests.bincount(values(), weights(), size, easier, sized, **modes)
 
         return Case("bincount", f"{name}, {size:,} bins", build, **rest)
 
     none, weights = type(None), partial(normal, ENTRIES)
-    for size in (64, 4096, 65536, 2**24):
-        yield case("counts", size, none, target=2.5 if size == 2**24 else 2, headline=size == 4096)
-    for size in (64, 4096, 65536, 2**24):
-        yield case("weights", size, weights, target=2.5 if size == 2**24 else 1.6, headline=size == 4096)
-    yield case("counts of int64", 4096, none, values=partial(below, 4096, ENTRIES, "int64"))
+    for name, given, target, numba in [("counts", none, 2, 1.15), ("weights", weights, 1.6, 1.1)]:
+        for size in (64, 4096, 65536):
+            yield case(name, size, given, target=target, rival=("Numba", numba), headline=size == 4096)
+        yield case(name, 2**20, given, rival=("Numba", 1.2))
+        yield case(name, 2**24, given, target=2.5)
+        for size in (64, 256):
+            values = partial(below, size, ENTRIES, "uint8")
+            yield case(f"{name}, uint8", size, given, values=values, rival=("Numba", numba))
+    yield case(
+        "counts, uint8",
+        8,
+        none,
+        values=partial(below, 8, ENTRIES, "uint8"),
+        rival=("Numba", 3),
+        headline=True,
+    )
+    int64 = partial(below, 4096, ENTRIES, "int64")
+    yield case("counts, int64", 4096, none, values=int64)
+    yield case("counts, int64, no size", 4096, none, values=int64, rival=("Numba", 1))
     for size in (4096, 65536, 2**24):
         skews = {"all in one": partial(np.full, ENTRIES, 7, np.int32)}
         skews["Zipf"] = lambda size=size: ((rng.zipf(1.2, ENTRIES) - 1) % size).astype(np.int32)
@@ -130,11 +150,9 @@ def bincount_cases() -> Iterator[Case]:
             True,
             own_limit=4,
         )
-    yield Case(
-        "bincount",
-        "per row, 4,096 x 4,096, 64 bins",
-        lambda: contests.row_counts(below(64, (4096, 4096)), 64),
-    )
+    for axis, limit in [(1, None), (0, 2)]:
+        build = lambda axis=axis: contests.row_counts(below(64, (4096, 4096)), 64, axis)  # noqa: E731
+        yield Case("bincount", f"4,096² along axis {axis}, 64 bins", build, own_limit=limit)
 
     def sparse(row_count: int, size: int, order: Callable[[Array], Array] = np.sort) -> contests.Contest:
         rows = order(below(row_count, ENTRIES, "int64")) if row_count > 1 else None
@@ -169,28 +187,58 @@ def tile_cases() -> Iterator[Case]:
         yield Case(
             "tiles", f"tadd NZ float16 4,096 tiles of {side}²", add((4096, side, side), "float16", "NZ"), 1
         )
-    for other in ("ND", "ZN"):
-        yield Case(
-            "tiles", f"tadd NZ + {other} float16 4,096²", add((4096, 4096), "float16", "NZ", None, other)
+    for order, other in [("NZ", "ND"), ("ND", "NZ"), ("ZZ", "ND"), ("NZ", "ZN"), ("NZ", "DN"), ("ND", "DN")]:
+        build, limit = (
+            add((4096, 4096), "float16", order, None, other),
+            1.7 if {order, other} == {"NZ", "ND"} else None,
         )
+        yield Case("tiles", f"tadd {order} + {other} float16 4,096²", build, own_limit=limit)
     for name in ("to_nz", "from_nz"):
         convert = lambda name=name: contests.nz(normal((4096, 4096), "float16"), name == "to_nz")  # noqa: E731
         yield Case("tiles", f"{name} float16 4,096²", convert, 2, headline=name == "to_nz")
 
 
 def sigmoid_cases() -> Iterator[Case]:
-    for dtype, target in {"float32": 1.4, "float16": 1.8, "bfloat16": 1.8, "float64": None}.items():
-        build = lambda dtype=dtype: contests.sigmoid((normal(2**20) * 2).astype(dtype))  # noqa: E731
-        yield Case("sigmoid", dtype, build, target, headline=dtype in ("float32", "float16"))
+    def case(dtype: str, bits: int, target: float | None, onnx: float | None, headline: bool = False) -> Case:
+        build = lambda: contests.sigmoid((normal(2**bits) * 2).astype(dtype))  # noqa: E731
+        rival = onnx and ("ONNX Runtime", onnx)
+        return Case("sigmoid", f"{dtype}, 2^{bits}", build, target, rival, headline=headline)
+
+    yield case("float32", 20, 1.8, 0.85, True)
+    yield case("float32", 22, 1.8, 0.85)
+    yield case("float16", 20, 1.8, 1.5, True)
+    yield case("bfloat16", 20, 1.8, None)
+    yield case("float64", 20, None, None)
+
+
+# Each has our statement and the library's. x and y are int32, v is int64 below 16, and a, b and c are float32.
+SMALL_CALLS = {
+    "gcd": ("cannops.gcd(x, y)", "xp.gcd(x, y)"),
+    "gcd with a number": ("cannops.gcd(x, 360)", "xp.gcd(x, 360)", "xp.gcd(x, k)"),
+    "gcd with dtype": (
+        "cannops.gcd(x, y, dtype=xp.int64)",
+        "xp.gcd(x, y, dtype=xp.int64)",
+        "xp.gcd(x, y).long()",
+    ),
+    "bincount": ("cannops.bincount(v)", "xp.bincount(v)"),
+    "bincount with weights": ("cannops.bincount(v, a)", "xp.bincount(v, a)"),
+    "sigmoid": ("cannops.sigmoid(a)", "1 / (1 + xp.exp(-a))", "xp.sigmoid(a)"),
+    "tadd": ("cannops.tadd(C, A, B)", "xp.add(a, b, out=c)"),
+}
 
 
 def small_cases() -> Iterator[Case]:
-    yield Case(
-        "small", "gcd", lambda: contests.one_call("gcd", full_range("int32", 16), full_range("int32", 16)), 1
-    )
-    yield Case("small", "bincount", lambda: contests.one_call("bincount", below(16, 16, "int64")), 1)
-    yield Case("small", "sigmoid", lambda: contests.one_call("sigmoid", normal(16)), 1)
-    yield Case("small", "tadd", lambda: contests.one_tile_call(normal((1, 16))), 1)
+    def build(library: str, n: int, ours: str, *theirs: str) -> contests.Contest:
+        arrays = {"x": full_range("int32", n), "y": full_range("int32", n), "v": below(16, n, "int64")}
+        arrays |= {"k": np.array(360, np.int32), "a": normal(n), "b": normal(n), "c": normal(n)}
+        return contests.one_call(library, ours, theirs[0 if library == "NumPy" else -1], **arrays)
+
+    for library in ("NumPy", "PyTorch") if peers.torch else ("NumPy",):
+        for n in (16, 1024):
+            for name, statements in SMALL_CALLS.items():
+                title = f"{name}, {n:,} in {'an array' if library == 'NumPy' else 'a tensor'}"
+                target = 0.7 if (library, n) == ("PyTorch", 16) else 1
+                yield Case("small", title, partial(build, library, n, *statements), target)
 
 
 def scaling_cases() -> Iterator[Case]:
@@ -204,7 +252,7 @@ def scaling_cases() -> Iterator[Case]:
         "sigmoid float32": (2**20, lambda n: contests.sigmoid(normal(n))),
     }
     for name, (usual, build) in operators.items():
-        for n in (16, 2**10, 2**14, 2**17, usual, 10 * usual):
+        for n in (2**14, 2**17, usual, 10 * usual):
             yield Case("scaling", f"{name}, {n:,}", partial(build, n))
 
 

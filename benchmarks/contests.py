@@ -1,25 +1,18 @@
 """For each operator, who races on given inputs and how the answers are verified."""
 
-import importlib
-import importlib.util
 import math
-import os
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes  # noqa: F401 (NumPy then knows the name bfloat16.)
 import numpy as np
+from peers import as_tensor, loops, onnx_sigmoid, onnxruntime, scipy, tf, torch
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-torch, tf = (
-    importlib.util.find_spec(name) and importlib.import_module(name) for name in ("torch", "tensorflow")
-)
-
-import cannops  # noqa: E402 (after PyTorch, so that both share one OpenMP pool)
-from cannops import _ext  # noqa: E402
-from cannops._base.arrays import as_array, like  # noqa: E402
-from cannops._base.dtypes import Array  # noqa: E402
+import cannops
+from cannops import _ext
+from cannops._base.arrays import as_array
+from cannops._base.dtypes import Array
 
 Call = Callable[[], Any]
 
@@ -29,34 +22,13 @@ class Contest:
     elements: int
     ours: Call
     peers: dict[str, Call]
-    verify: Callable[[str, Array], None]  # raises if a contender's answer is wrong
-    floor: Call | None = None  # moves the same bytes and computes nothing
-    own: Call | None = None  # cannops on easier input, where the target is relative to that
-
-
-def use_threads(count: int) -> None:
-    cannops.set_num_threads(count)
-    if torch:
-        torch.set_num_threads(count)
-    if tf:
-        tf.config.threading.set_intra_op_parallelism_threads(count)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
-
-
-def peer_versions() -> dict[str, str]:
-    return {"Python": platform.python_version()} | {
-        name: module.__version__
-        for name, module in [("NumPy", np), ("PyTorch", torch), ("TensorFlow", tf)]
-        if module
-    }
+    verify: Callable[[str, Array], None]  # It raises if a contender's answer is wrong.
+    floor: Call | None = None  # It moves the same bytes and computes nothing.
+    own: Call | None = None  # It is cannops on easier input, where the target is relative to that.
 
 
 def answer(result: Any) -> Array:
     return as_array(result.data if isinstance(result, cannops.Tile) else result, "result")
-
-
-def _tensor(array: Array) -> Any:
-    return like(array, torch.empty(0))
 
 
 def _equal_to(expected: Array) -> Callable[[str, Array], None]:
@@ -77,7 +49,7 @@ def _copying(array: Array) -> Call:
     out = np.empty_like(array)
     if not torch:
         return lambda: np.copyto(out, array)
-    to, source = _tensor(out), _tensor(array)
+    to, source = as_tensor(out), as_tensor(array)
     return lambda: to.copy_(source)
 
 
@@ -92,26 +64,43 @@ def gcd(a: Array, b: Array, like_dtype: str | None = None) -> Contest:
         numpy_out = np.empty_like(out)
         contest.peers["NumPy"] = lambda: np.gcd(a, b, out=numpy_out)
         if torch:
-            x, y, z = _tensor(a), _tensor(b), _tensor(np.empty_like(out))
+            x, y, z = as_tensor(a), as_tensor(b), as_tensor(np.empty_like(out))
             contest.peers["PyTorch"] = lambda: torch.gcd(x, y, out=z)
+        if loops and a.ndim == 1 and a.shape == b.shape:
+            loop_out = np.empty_like(out)
+            contest.peers["Numba"] = lambda: loops.gcd(a, b, loop_out)
     if like_dtype:
         packed = [x.astype(like_dtype) for x in (*whole, out)]
         contest.own = lambda: cannops.gcd(packed[0], packed[1], out=packed[2])
     return contest
 
 
+def gcd_of_transposes(a: Array, b: Array) -> Contest:
+    """Each call makes a new result. Our own time is for the arrays as they are."""
+    peers: dict[str, Call] = {"NumPy": lambda: np.gcd(a.T, b.T)}
+    if torch:
+        x, y = as_tensor(a.T), as_tensor(b.T)
+        peers["PyTorch"] = lambda: torch.gcd(x, y)
+    verify = _equal_to(np.gcd(a, b).T)
+    return Contest(a.size, lambda: cannops.gcd(a.T, b.T), peers, verify, own=lambda: cannops.gcd(a, b))
+
+
 def sigmoid(x: Array) -> Contest:
     out, true = np.empty_like(x), 1 / (1 + np.exp(-x.astype(np.float64)))
     peers = {"NumPy": lambda: 1 / (1 + np.exp(-x))}
     if torch:
-        t, t_out = _tensor(x), _tensor(np.empty_like(x))
+        t, t_out = as_tensor(x), as_tensor(np.empty_like(x))
         peers["PyTorch"] = lambda: torch.sigmoid(t, out=t_out)
+    if scipy and x.itemsize > 2:
+        scipy_out = np.empty_like(x)
+        peers["SciPy"] = lambda: scipy.special.expit(x, out=scipy_out)
+    if onnxruntime and x.dtype.name != "bfloat16":
+        peers["ONNX Runtime"] = onnx_sigmoid(x, cannops.get_num_threads())
 
     def verify(name: str, result: Array) -> None:
         tolerance = {2: 2e-2, 4: 5e-7, 8: 1e-15}[x.itemsize]
-        np.testing.assert_allclose(
-            result.astype(np.float64), true, rtol=tolerance, atol=tolerance / 1e4, err_msg=name
-        )
+        absolute = tolerance if name == "ONNX Runtime" else tolerance / 1e4  # It gives 0 for -20.
+        np.testing.assert_allclose(result.astype(np.float64), true, tolerance, absolute, err_msg=name)
 
     return Contest(x.size, lambda: cannops.sigmoid(x, out=out), peers, verify, _copying(x))
 
@@ -127,14 +116,15 @@ def tile_add(
     x, y, z = src0.data, addend.data, np.empty_like(src0.data)
     peers = {"NumPy": lambda: np.add(x, y, out=z)}
     if torch:
-        tx, ty, tz = _tensor(x), _tensor(y), _tensor(z)
+        tx, ty, tz = as_tensor(x), as_tensor(y), as_tensor(z)
         peers["PyTorch"] = lambda: torch.add(tx, ty, out=tz)
 
     def verify(name: str, result: Array) -> None:
         inside = np.ix_(*map(np.arange, dst.valid))
         _equal_to((a + b)[(..., *inside)])(name, result[..., dst.layout.offset(*inside)])
 
-    return Contest(a.size, lambda: cannops.tadd(dst, src0, src1), peers, verify, _copying(x))
+    own = (lambda: cannops.tadd(dst, src0, addend)) if other else None
+    return Contest(a.size, lambda: cannops.tadd(dst, src0, src1), peers, verify, _copying(x), own)
 
 
 def nz(a: Array, forward: bool) -> Contest:
@@ -151,7 +141,7 @@ def nz(a: Array, forward: bool) -> Contest:
 
     peers: dict[str, Call] = {"NumPy": with_numpy}
     if torch:
-        permuted, to = _tensor(source).permute(axes), _tensor(np.empty_like(expected))
+        permuted, to = as_tensor(source).permute(axes), as_tensor(np.empty_like(expected))
         peers["PyTorch"] = lambda: to.copy_(permuted)
     ours = (
         (lambda: cannops.to_nz(a, out=out))
@@ -183,14 +173,26 @@ def _sums_verifier(
 
 
 def bincount(
-    values: Array, weights: Array | None, size: int, own: Array | None = None, **modes: bool
+    values: Array,
+    weights: Array | None,
+    size: int,
+    own: Array | None = None,
+    sized: bool = True,
+    **modes: bool,
 ) -> Contest:
-    """`own` adds our own plain time for those values. Only peers that add in order race `deterministic`."""
+    """`own` adds our own plain time for those values. Only peers that add in order race `deterministic`.
+
+    The peers are always given the size.
+    """
     peers = {"NumPy": lambda: np.bincount(values, weights, size)}
     if torch:
-        t, t_weights = _tensor(values), None if weights is None else _tensor(weights)
+        t, t_weights = as_tensor(values), None if weights is None else as_tensor(weights)
         peers["PyTorch"] = lambda: torch.bincount(t, t_weights, size)
-    if tf and not modes.get("deterministic"):
+    if loops and modes.get("deterministic"):
+        peers["Numba"] = lambda: loops.add_in_order(values, weights, np.zeros(size, weights.dtype))
+    elif loops:
+        peers["Numba"] = lambda: loops.bincount(values, weights, size)
+    if tf and values.itemsize >= 4 and not modes.get("deterministic"):
         operands = {
             "input": tf.constant(values),
             "size": tf.constant(size, values.dtype),
@@ -199,7 +201,7 @@ def bincount(
         peers["TensorFlow"] = lambda: tf.raw_ops.DenseBincount(**operands)
     return Contest(
         len(values),
-        lambda: cannops.bincount(values, weights, size=size, **modes),
+        lambda: cannops.bincount(values, weights, size=size if sized else None, **modes),
         peers,
         _sums_verifier(values, weights, size, modes),
         _reading(values, weights),
@@ -207,15 +209,23 @@ def bincount(
     )
 
 
-def row_counts(values: Array, size: int) -> Contest:
-    bins = (values + size * np.arange(len(values))[:, None]).ravel()
-    peers = {"NumPy": lambda: np.stack([np.bincount(row, minlength=size) for row in values])}
-    if tf:
+def row_counts(values: Array, size: int, axis: int) -> Contest:
+    """Along axis 0, our own time is for the same matrix along axis 1."""
+    rows = values if axis else values.T
+    bins = (rows + size * np.arange(len(rows))[:, None]).ravel()
+    peers = {"NumPy": lambda: np.stack([np.bincount(row, minlength=size) for row in rows])}
+    if tf and axis:
         operands = {"input": tf.constant(values), "size": tf.constant(size), "weights": tf.zeros(0, tf.int32)}
         peers["TensorFlow"] = lambda: tf.raw_ops.DenseBincount(**operands)
-    verify = _sums_verifier(bins, None, len(values) * size, {})
+    if loops:
+        peers["Numba"] = lambda: (loops.row_counts if axis else loops.column_counts)(values, size)
     return Contest(
-        values.size, lambda: cannops.bincount(values, size=size, axis=1), peers, verify, _reading(values)
+        values.size,
+        lambda: cannops.bincount(values, size=size, axis=axis),
+        peers,
+        _sums_verifier(bins, None, len(rows) * size, {}),
+        _reading(values),
+        None if axis else lambda: cannops.bincount(values, size=size, axis=1),
     )
 
 
@@ -229,8 +239,15 @@ def sparse_bincount(rows: Array | None, values: Array, weights: Array, row_count
 
     peers = {"NumPy": lambda: np.bincount(bins(rows, values), weights, row_count * size)}
     if torch and rows is not None:
-        t_rows, t, t_weights = _tensor(indices)[:, 0], _tensor(values), _tensor(weights)
+        t_rows, t, t_weights = as_tensor(indices)[:, 0], as_tensor(values), as_tensor(weights)
         peers["PyTorch"] = lambda: torch.bincount(bins(t_rows, t), t_weights, row_count * size)
+    if scipy and rows is not None:
+        matrix = scipy.sparse.coo_array((weights, (rows, values)), (row_count, size))
+        peers["SciPy"] = matrix.toarray
+    if loops and rows is None:
+        peers["Numba"] = lambda: loops.bincount(values, weights, size)
+    elif loops:
+        peers["Numba"] = lambda: loops.sparse_bincount(indices, values, weights, row_count, size)
     if tf:
         given = {
             "indices": indices,
@@ -250,20 +267,15 @@ def sparse_bincount(rows: Array | None, values: Array, weights: Array, row_count
     )
 
 
-def one_call(name: str, *arrays: Array) -> Contest:
-    """The plain call, which allocates its result, against PyTorch's. Timed per call."""
-    ours, expected = getattr(cannops, name), getattr(cannops, name)(*arrays)
-    peers = {}
-    if torch:
-        theirs, tensors = getattr(torch, name), [_tensor(array) for array in arrays]
-        peers["PyTorch"] = lambda: theirs(*tensors)
-        expected = theirs(*tensors).numpy()
+def one_call(library: str, statement: str, theirs: str, **arrays: Array) -> Contest:
+    """Races two expressions on the arrays of one library, `xp`, against that library. It is timed per call."""
+    given = {name: as_tensor(array) if library == "PyTorch" else array for name, array in arrays.items()}
+    if "tadd" in statement:
+        layout = cannops.TileLayout(len(given["a"]) // 16, 16, arrays["a"].dtype)
+        given |= {name.upper(): cannops.Tile(layout, given[name]) for name in "abc"}
+    names = {"cannops": cannops, "xp": torch if library == "PyTorch" else np, **given}
+    ours, peer = (eval(f"lambda: {each}", names) for each in (statement, theirs))
+    expected = answer(peer()).copy()
     return Contest(
-        1, lambda: ours(*arrays), peers, lambda _, result: np.testing.assert_allclose(result, expected, 1e-6)
+        1, ours, {library: peer}, lambda _, result: np.testing.assert_allclose(result, expected, 1e-4, 1e-5)
     )
-
-
-def one_tile_call(a: Array) -> Contest:
-    contest = tile_add(a, a, "ND")
-    del contest.peers["NumPy"]
-    return Contest(1, contest.ours, contest.peers, contest.verify)

@@ -2,10 +2,14 @@
 
 import argparse
 import re
+import subprocess
+import sys
+import tempfile
 import time
 import timeit
 
 import contests
+import peers
 import report
 from cases import CASES, Case
 
@@ -14,11 +18,12 @@ from cannops import _ext
 
 ROUNDS = 6
 BURST_SECONDS = 0.035
-HOPELESS = 2.5  # a peer this many times slower than another is timed in the first round only
+HOPELESS = 2.5  # A peer so many times slower than another framework is timed in the first round only.
+SETTLE_SECONDS = 0.04  # The last contender's threads stop spinning within so long.
 
 
 def best_of_burst(call: contests.Call) -> float:
-    time.sleep(0.02)  # lets the previous contender's threads stop spinning
+    time.sleep(SETTLE_SECONDS)
     once = timeit.timeit(call, number=1)
     calls = max(1, int(2e-4 / once))
     repeats = min(int(BURST_SECONDS / (once * calls)), 200)
@@ -50,15 +55,24 @@ def race(case: Case, with_baseline: bool) -> report.Result:
     calls |= {name: call for name, call in [("floor", contest.floor), ("own", contest.own)] if call}
     best: dict[str, float] = {}
     for _ in range(ROUNDS):
-        fastest = min((best[name] for name in contest.peers if name in best), default=0)
+        fastest = min((best[name] for name in peers.FRAMEWORKS if name in best), default=0)
         for name, call in calls.items():
             if name not in contest.peers or best.get(name, 0) <= HOPELESS * fastest:
                 best[name] = min(best.get(name, float("inf")), best_of_burst(call))
     ns = {name: seconds * 1e9 / contest.elements for name, seconds in best.items()}
-    peer = min(contest.peers, key=ns.__getitem__, default=None)
-    return report.Result(
-        case, ns["cannops"], peer, ns.get(peer), ns.get("floor"), ns.get("own"), ns.get("baseline")
-    )
+    theirs = {name: ns[name] for name in contest.peers}
+    return report.Result(case, ns["cannops"], theirs, ns.get("floor"), ns.get("own"), ns.get("baseline"))
+
+
+def import_seconds() -> dict[str, float]:
+    """Returns the best time of a new process that imports NumPy, and of one that imports cannops."""
+    best = dict.fromkeys(("numpy", "cannops"), float("inf"))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in list(best) * ROUNDS:
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", f"import {name}"], cwd=folder, check=True)
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
 
 
 def main() -> None:
@@ -70,16 +84,18 @@ def main() -> None:
     options = parser.parse_args()
     if options.publish and options.pattern:
         parser.error("--publish needs all cases")
-    contests.use_threads(options.threads)
-    setting = report.setting(cannops.info(), contests.peer_versions())
-    print(setting)
+    peers.use_threads(options.threads)
+    cannops.set_num_threads(options.threads)
+    setting = report.setting(cannops.info(), peers.versions())
+    imports = report.import_line(import_seconds()) if re.search(options.pattern, "import") else ""
+    print(setting, imports)
     results = []
     for case in CASES:
         if re.search(options.pattern, f"{case.group}: {case.name}"):
             results.append(race(case, options.baseline or options.publish))
             print(report.line(results[-1]), flush=True)
     if options.publish:
-        report.publish(setting, results)
+        report.publish(setting, imports, results)
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 import platform
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cases import Case
+from peers import FRAMEWORKS
 
 ROOT = Path(__file__).parents[1]
 
@@ -15,15 +17,16 @@ class Result(NamedTuple):
 
     case: Case
     ours: float
-    peer_name: str | None
-    peer: float | None
+    peers: dict[str, float]
     floor: float | None
     own: float | None
     baseline: float | None
 
-    @property
-    def ratio(self) -> float | None:
-        return self.peer and self.peer / self.ours
+    def fastest(self, among: Collection[str]) -> str | None:
+        return min((name for name in self.peers if name in among), key=self.peers.__getitem__, default=None)
+
+    def speed_up(self, peer: str | None) -> float | None:
+        return self.peers[peer] / self.ours if peer in self.peers else None
 
 
 def setting(info: dict[str, Any], peers: dict[str, str]) -> str:
@@ -46,35 +49,45 @@ def figure(value: float | None, unit: str = "") -> str:
     return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}") + unit
 
 
+def import_line(seconds: dict[str, float]) -> str:
+    return f"`import cannops` takes {seconds['cannops'] - seconds['numpy']:.3f} s more than `import numpy`."
+
+
 def verdict(result: Result) -> str:
+    """Returns each of the case's targets beside what was measured."""
     case, parts = result.case, []
-    if case.target and result.ratio:
-        parts.append(f"{case.target:.2g}x" + ("" if result.ratio >= case.target else " **missed**"))
+    for peer, target in [(result.fastest(FRAMEWORKS), case.target), case.rival or (None, None)]:
+        if target and (ratio := result.speed_up(peer)):
+            parts.append(
+                f"{figure(ratio, 'x')} {peer} ({'≥' if ratio >= target else '**missed**'} {target:.3g}x)"
+            )
     if case.own_limit and result.own:
         relative = result.ours / result.own
-        parts.append(
-            f"own {relative:.2f} ≤ {case.own_limit}" + ("" if relative <= case.own_limit else " **missed**")
-        )
+        outcome = "≤" if relative <= case.own_limit else "**missed**"
+        parts.append(f"{relative:.2f} of our plain time ({outcome} {case.own_limit})")
     return "; ".join(parts)
 
 
 def cells(result: Result) -> dict[str, str]:
+    peers = (*FRAMEWORKS, "SciPy", "Numba", "ONNX Runtime")
+    relative = (
+        result.own and not result.case.own_limit and f"{result.ours / result.own:.2f} of our plain time"
+    )
     return {
         "case": result.case.name,
         "cannops": figure(result.ours),
-        "fastest peer": f"{figure(result.peer)} {result.peer_name or ''}".strip(),
-        "ratio": figure(result.ratio, "x"),
-        "target": verdict(result),
-        "floor": figure(result.floor),
-        "baseline": figure(result.baseline),
+        **{name: figure(result.peers.get(name)) for name in peers},
+        "over the fastest": figure(result.speed_up(result.fastest(peers)), "x"),
+        "measured (target)": verdict(result) or relative or "",
+        "memory alone": figure(result.floor),
+        "cannops on SSE2": figure(result.baseline),
     }
 
 
 def line(result: Result) -> str:
     text = cells(result)
-    extras = "".join(f"  {name} {text[name]}" for name in ("target", "floor", "baseline") if text[name])
-    title = f"{result.case.group}: {result.case.name}"
-    return f"{title:52}{text['cannops']:>7} ns {text['ratio']:>7} of {text['fastest peer']:17}{extras}"
+    title = f"{result.case.group}: {text.pop('case')}"
+    return f"{title:52}" + "  ".join(f"{name} {cell}" for name, cell in text.items() if cell)
 
 
 def table(rows: list[dict[str, str]]) -> str:
@@ -87,41 +100,54 @@ def title_of(case: Case) -> str:
     return case.name if case.group == "tiles" else f"{case.group} {case.name}"
 
 
+def headline_peers(result: Result) -> tuple[str | None, str | None]:
+    """Returns the fastest framework, and the faster of Numba and ONNX Runtime."""
+    return result.fastest(FRAMEWORKS), result.fastest(("Numba", "ONNX Runtime"))
+
+
+def headline_row(result: Result) -> dict[str, str]:
+    titles = ("over NumPy, PyTorch and TensorFlow", "over a Numba loop or ONNX Runtime")
+    ratios = (f"{figure(result.speed_up(peer), 'x')} {peer or ''}".strip() for peer in headline_peers(result))
+    return {"work": title_of(result.case), **dict(zip(titles, ratios, strict=True))}
+
+
 def draw(headlines: list[Result], path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "cannops"})
-    chart = Figure(figsize=(8, 0.26 * len(headlines) + 0.8), layout="constrained")
+    chart = Figure(figsize=(8, 0.42 * len(headlines) + 0.8), layout="constrained")
     axes = chart.subplots()
-    titles, lengths = [title_of(each.case) for each in headlines], [each.ratio - 1 for each in headlines]
-    bars = axes.barh(titles, lengths, left=1, color="#2a6f97")
-    axes.bar_label(bars, [f"{figure(each.ratio, 'x')} {each.peer_name}" for each in headlines], padding=3)
+    for row, result in enumerate(headlines):
+        for peer, shift, colour in zip(
+            headline_peers(result), (-0.2, 0.2), ("#2a6f97", "#e09f3e"), strict=True
+        ):
+            if ratio := result.speed_up(peer):
+                axes.barh(row + shift, ratio - 1, 0.38, left=1, color=colour)
+                axes.text(
+                    max(ratio, 1) * 1.05, row + shift, f"{figure(ratio, 'x')} {peer}", va="center", size=8
+                )
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(0.3, 150), xlabel="speed-up over the fastest peer")
-    axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1x", "2x", "5x", "10x", "20x", "50x", "100x"])
+    axes.set(xscale="log", xlim=(0.3, 250), xlabel="speed-up over the peer named")
+    axes.set_xticks([0.5, 1, 2, 5, 10, 20, 50, 100], ["0.5x", "1x", "2x", "5x", "10x", "20x", "50x", "100x"])
+    axes.set_yticks(range(len(headlines)), [title_of(each.case) for each in headlines])
     axes.spines[["top", "right"]].set_visible(False)
     axes.invert_yaxis()
     chart.savefig(path, metadata={"Date": None})
 
 
-def publish(setting: str, results: list[Result]) -> None:
+def publish(setting: str, imports: str, results: list[Result]) -> None:
     """Replaces the text between each `<!-- name -->` and the next `<!-- end -->`."""
     headlines = [result for result in results if result.case.headline]
     groups = {result.case.group for result in results}
     sections = {
         group: table([cells(each) for each in results if each.case.group == group]) for group in groups
     }
-    sections["setting"] = setting
-    summaries = {
-        group: ", ".join(
-            f"{each.case.name.replace(', ', ' ')} **{each.ratio:.2g}x**"
-            for each in headlines
-            if each.case.group == group
-        )
-        for group in dict.fromkeys(each.case.group for each in headlines)
+    sections |= {
+        "setting": setting,
+        "import": imports,
+        "headlines": table(list(map(headline_row, headlines))),
     }
-    sections["headlines"] = "\n".join(f"- {group}: {summary}" for group, summary in summaries.items())
     for page in (ROOT / "README.md", ROOT / "docs/performance.md"):
         text = page.read_text(encoding="utf-8")
         for name, section in sections.items():

@@ -1,0 +1,102 @@
+"""The loops that a user would write in Numba, each in the best form that we know."""
+
+import numba
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+parallel = numba.njit(parallel=True)
+
+
+@parallel
+def gcd(x1, x2, out):
+    """Stein's binary algorithm."""
+    for i in numba.prange(len(out)):
+        a, b = abs(np.int64(x1[i])), abs(np.int64(x2[i]))
+        if a == 0 or b == 0:
+            out[i] = a | b
+            continue
+        common_twos = trailing_zeros(a | b)
+        a >>= trailing_zeros(a)
+        b >>= trailing_zeros(b)
+        while a != b:
+            twos = trailing_zeros(a - b)
+            a, b = min(a, b), abs(a - b) >> twos
+        out[i] = a << common_twos
+    return out
+
+
+@numba.njit
+def add_in_order(values, weights, table):
+    """One unsigned test an entry drops the values on both sides of the bins."""
+    size = np.uint64(len(table))
+    for i in range(len(values)):
+        value = np.uint64(values[i])
+        if value < size:
+            if weights is None:
+                table[value] += 1
+            else:
+                table[value] += weights[i]
+    return table
+
+
+@parallel
+def _fill_tables(values, weights, tables, size):
+    parts = len(tables)
+    for part in numba.prange(parts):
+        start, stop = len(values) * part // parts, len(values) * (part + 1) // parts
+        if weights is None:
+            add_in_order(values[start:stop], None, tables[part, :size])
+        else:
+            add_in_order(values[start:stop], weights[start:stop], tables[part, :size])
+
+
+def _private_tables(size, dtype):
+    """A page lies between the tables, so that no two threads share a cache line."""
+    return np.zeros((numba.get_num_threads(), size + 1024), dtype)
+
+
+def bincount(values, weights, size):
+    """Each thread has a private table, of 32-bit counts because they take less cache."""
+    tables = _private_tables(size, np.uint32 if weights is None else weights.dtype)
+    _fill_tables(values, weights, tables, size)
+    return tables[:, :size].sum(0, dtype=np.int64 if weights is None else weights.dtype)
+
+
+@parallel
+def row_counts(values, size):
+    counts = np.zeros((len(values), size), np.int64)
+    for row in numba.prange(len(values)):
+        add_in_order(values[row], None, counts[row])
+    return counts
+
+
+@parallel
+def column_counts(values, size):
+    """Each task takes a strip of columns, whose counts fit the cache."""
+    strip = 128
+    counts = np.zeros((values.shape[1], size), np.int64)
+    for task in numba.prange(-(-values.shape[1] // strip)):
+        table = counts[task * strip : (task + 1) * strip]
+        for row in values[:, task * strip : (task + 1) * strip]:
+            for column in range(len(row)):
+                value = np.uint64(row[column])
+                if value < np.uint64(size):
+                    table[column, value] += 1
+    return counts
+
+
+@parallel
+def _fill_sparse_tables(indices, values, weights, tables, row_count, size):
+    parts = len(tables)
+    for part in numba.prange(parts):
+        table = tables[part]
+        for i in range(np.uint64(len(values) * part // parts), np.uint64(len(values) * (part + 1) // parts)):
+            row, value = np.uint64(indices[i, 0]), np.uint64(values[i])
+            if row < np.uint64(row_count) and value < np.uint64(size):
+                table[row * np.uint64(size) + value] += weights[i]
+
+
+def sparse_bincount(indices, values, weights, row_count, size):
+    tables = _private_tables(row_count * size, weights.dtype)
+    _fill_sparse_tables(indices, values, weights, tables, row_count, size)
+    return tables[:, : row_count * size].sum(0)
