@@ -35,8 +35,15 @@ OPTIONAL_FLAGS = [
     "-Wno-unused-function",  # Cython writes converters for structs that never reach Python.
 ]
 
+# GCC would unroll a loop over one vector before it tries to vectorise it, and then fail on any comparison.
+OPTIONAL_TILE_FLAGS = ["--param=max-completely-peel-times=3"]
+
 OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n"
 OPENMP_MODULE = "cannops._ext.core.threads"  # It has the only parallel region.
+
+
+def optional_flags(module: str) -> list[str]:
+    return OPTIONAL_FLAGS + (OPTIONAL_TILE_FLAGS if module.startswith("cannops._ext.tiles.") else [])
 
 
 class BuildExtensions(build_ext):
@@ -63,9 +70,9 @@ class BuildExtensions(build_ext):
         self.extensions = [each for each in self.extensions if tuple(each.extra_compile_args) in accepted]
         if not self.extensions:
             sys.exit("error: cannops needs a working C compiler, GCC or Clang")
-        optional = [flag for flag in OPTIONAL_FLAGS if self.accepts([flag, "-Werror"])]
+        known = [flag for flag in OPTIONAL_FLAGS + OPTIONAL_TILE_FLAGS if self.accepts([flag, "-Werror"])]
         for extension in self.extensions:
-            extension.extra_compile_args += optional
+            extension.extra_compile_args += [flag for flag in optional_flags(extension.name) if flag in known]
             if extension.name == OPENMP_MODULE:
                 extension.extra_compile_args += threading
                 extension.extra_link_args += threading
@@ -121,6 +128,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file.
                 "cdivision": True,
                 "auto_pickle": False,
                 "autotestdict": False,
+                "freethreading_compatible": True,
             },
         ),
     )

@@ -9,19 +9,19 @@ parallel = numba.njit(parallel=True)
 
 @parallel
 def gcd(x1, x2, out):
-    """Stein's binary algorithm."""
+    """Stein's binary algorithm, in the order that keeps the count of zeros off the critical path."""
     for i in numba.prange(len(out)):
         a, b = abs(np.int64(x1[i])), abs(np.int64(x2[i]))
         if a == 0 or b == 0:
             out[i] = a | b
             continue
-        common_twos = trailing_zeros(a | b)
-        a >>= trailing_zeros(a)
+        twos, common_twos = trailing_zeros(a), trailing_zeros(a | b)
         b >>= trailing_zeros(b)
-        while a != b:
-            twos = trailing_zeros(a - b)
-            a, b = min(a, b), abs(a - b) >> twos
-        out[i] = a << common_twos
+        while a:
+            a >>= twos
+            twos = trailing_zeros(b - a)
+            a, b = abs(b - a), min(a, b)
+        out[i] = b << common_twos
     return out
 
 

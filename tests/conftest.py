@@ -45,7 +45,7 @@ def tune(isa, monkeypatch):
 
     def send(strategy="AUTOMATIC", **limits):
         tuning = Tuning(Strategy[strategy], **limits)
-        for name in ("bincount", "totals_update"):
+        for name in ("bincount", "bincount_fitting", "totals_update"):
             monkeypatch.setattr(
                 _ext.kernels, name, functools.partial(getattr(_ext.kernels, name), tuning=tuning)
             )

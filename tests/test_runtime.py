@@ -144,7 +144,7 @@ def test_container_memory(cgroup, name, tmp_path):
 def test_the_quota_caps_only_the_default():
     script = """
         import cannops
-        cannops._ext.core.threads.configure(1, False)
+        cannops._ext.core.threads.configure(1, False, 0)
         print(cannops.get_num_threads())
         cannops.set_num_threads(4)
         print(cannops.get_num_threads())

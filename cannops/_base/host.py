@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,6 +45,13 @@ def _groups(controller: str, root: Path) -> Iterator[Path]:
 def cpu_quota(root: Path = Path("/")) -> int | None:
     """The tightest quota, in CPUs, rounded up."""
     return min(filter(None, map(_quota_of, _groups("cpu", root))), default=None)
+
+
+def openmp_stack_bytes() -> int:
+    """The stack that OpenMP gives each of its threads, or 0 where that is the system's default."""
+    setting = os.environ.get("OMP_STACKSIZE") or os.environ.get("GOMP_STACKSIZE", "")
+    size = re.fullmatch(r"\s*([0-9]{1,9})\s*([bkmg]?)\s*", setting.lower())
+    return int(size[1]) << 10 * "bkmg".index(size[2] or "k") if size else 0
 
 
 def memory_limit(root: Path = Path("/")) -> int:

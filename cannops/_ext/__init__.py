@@ -43,4 +43,5 @@ select(os.environ.get("CANNOPS_ISA", "").strip().lower() or ISAS[-1])
 threads.configure(
     0 if os.environ.get("OMP_NUM_THREADS") else host.cpu_quota() or threads.THREAD_LIMIT,
     host.is_forked_child(),
+    host.openmp_stack_bytes(),
 )

@@ -26,9 +26,23 @@ def bincount(
     blob: bytes | None = None,
     tuning: Tuning | None = None,
 ) -> tuple[bool, bool]: ...
+def bincount_fitting(
+    values: Array,
+    weights: Array | None,
+    dtype: DType,
+    summation: int,
+    minlength: int,
+    tuning: Tuning | None = None,
+) -> tuple[Array, bool] | None: ...
 def totals_planes(widest: DType) -> int: ...
 def totals_update(
-    totals: Array, widest: DType, values: Array, weights: Array | None, tuning: Tuning | None = None
+    totals: Array,
+    widest: DType,
+    values: Array,
+    weights: Array | None,
+    interruptible: bool,
+    subtracts: bool,
+    tuning: Tuning | None = None,
 ) -> None: ...
 def totals_merge(totals: Array, widest: DType, other: Array) -> None: ...
 def totals_store(totals: Array, widest: DType, out: Array) -> bool: ...

@@ -59,6 +59,73 @@ def test_sizes_around_the_thresholds(size, rng):
         assert_same(cannops.bincount(values, size=size), np.bincount(values, minlength=size))
 
 
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_packed_values_with_a_rare_one_outside(dtype, rng):
+    """Stretches of 128 are added straight from the input, and up to 16 bins by comparing 2,048 at a time."""
+    limits = np.iinfo(dtype)
+    for size, n in itertools.product([1, 5, 8, 9, 16, 17, 100, 129, 40_000], [127, 128, 2049, 40_001]):
+        values = rng.integers(0, min(size, limits.max), n, dtype)
+        values[: n // 2 * (size == 100)] = 7  # Equal neighbours go to copies of the table.
+        for outside in (0, min(size, limits.max), limits.max, limits.min, limits.max // 2 + 1):
+            values[rng.integers(n)] = outside
+        for weights in (None, *(rng.integers(-9, 9, n).astype(each) for each in ("f4", "f8"))):
+            expected = sequential(
+                values.astype(object), weights, size, "i8" if weights is None else weights.dtype
+            )
+            assert_same(cannops.bincount(values, weights, size=size, invalid="drop"), expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "u8"])
+def test_the_size_is_found_whatever_the_samples_show(dtype, threads, rng):
+    n = 70_001
+    weights = rng.integers(-1, 2, n).astype("f4")
+    for usual, largest, minlength in [
+        (1, 0, 0),
+        (9, 8, 0),
+        (9, 30, 0),
+        (9, 250, 0),
+        (99, 120, 150),
+        (9, 8, n + 9),
+    ]:
+        values = rng.integers(0, usual, n, dtype)
+        place = rng.integers(n)
+        values[place], weights[place] = (
+            largest,
+            0,
+        )  # The last bin is as long as its value says, though it sums to 0.
+        for each in (values, np.sort(values), values[::-1]):
+            assert_same(
+                cannops.bincount(each, minlength=minlength), np.bincount(each.astype(int), None, minlength)
+            )
+        for mode in MODES:
+            expected = np.bincount(values.astype(int), weights, minlength).astype("f4")
+            assert_same(cannops.bincount(values, weights, minlength, **mode), expected)
+    with pytest.raises(OverflowError):
+        cannops.bincount(values, dtype="i1")
+    signed = values.astype("i4")
+    signed[12345] = -1
+    with pytest.raises(ValueError, match=r"x\[12345\] is -1"):
+        cannops.bincount(signed)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [(700, 3), (40, 127), (40, 128), (9, 700), (5000, 130), (3, 90, 200), (60, 2, 5), (2, 3, 1, 50, 7)],
+    ids=str,
+)
+def test_any_axis_of_any_memory_order(shape, strategy, threads, rng):
+    values, weights = rng.integers(-1, 21, shape, "i2"), rng.standard_normal(shape, "f4")
+    padded = np.pad(values, [(0, 1)] * len(shape))[tuple(map(slice, shape))]
+    for axis in range(len(shape)):
+        moved, options = np.moveaxis(values, axis, -1), {"size": 20, "axis": axis, "invalid": "drop"}
+        counts, sums = (
+            sequential(moved, w, 20, t) for w, t in [(None, "i8"), (np.moveaxis(weights, axis, -1), "f4")]
+        )
+        for view in (values, np.asfortranarray(values), padded):
+            assert_same(cannops.bincount(view, **options), counts)
+            assert_same(cannops.bincount(view, weights, deterministic=True, **options), sums)
+
+
 def test_windows_and_counts_beyond_32_bits(strategy, tune, rng):
     """The paths for 2^31 bins and 2^32 entries, with those limits lowered."""
     values = rng.integers(0, 300, (5, 900))

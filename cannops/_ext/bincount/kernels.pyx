@@ -1,110 +1,194 @@
 # Bincount's entry points: from arrays to a job, and from a job to windows of bins.
 
 cimport numpy as cnp
-from libc.stdint cimport int8_t, int64_t
+from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint32_t
+from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from cannops._ext.bincount.entries cimport (
+from cannops._ext.bincount.columns cimport Column, Step
+from cannops._ext.bincount.direct cimport FEW_BINS
+from cannops._ext.bincount.entries cimport read_offsets, row_start
+from cannops._ext.bincount.job cimport (
     COUNT, DOUBLE_SUM, EQUAL, FLOAT_SUM, LIMBS, LISTED, MARK, NEGATIVE_VALUE, OFFSETS, ONE_ROW, OVERFLOW, ROW_OUTSIDE,
-    BincountJob, Column, Totals, Window, column_of, first_bin, window_bins,
+    BincountJob, Totals, Window, first_bin, place_window, weight_bytes, window_bins,
 )
-from cannops._ext.bincount.limbs cimport (
-    CARRY_PLANES, EXTRA_PLANES, LimbFormat, any_exponents, limb_format, store_limbs,
-)
-from cannops._ext.bincount.options cimport BINARY, EXACT, IN_ORDER, PARTITION, ROWS, Summation, Tuning
+from cannops._ext.bincount.limbs cimport CARRY_PLANES, EXTRA_PLANES, LimbFormat, any_exponents, limb_format
+from cannops._ext.bincount.options cimport BINARY, EXACT, IN_ORDER, PARTITION, PRIVATE, Outcome, Summation, Tuning
 from cannops._ext.bincount.partition cimport count_by_partition
-from cannops._ext.bincount.strategies cimport (
-    Counting, choose_schedule, count_by_rows, count_privately, new_tables, repays_a_scan, rows_look_sorted,
+from cannops._ext.bincount.schedule cimport (
+    BINCOUNT_GRAIN, CACHED_TABLE_BYTES, ROWS_PER_THREAD, SAMPLES, SAMPLE_LENGTH, choose_schedule, repays_a_scan,
+    rows_look_sorted,
 )
-from cannops._ext.bincount.tables cimport merge_cells
-from cannops._ext.core.convert cimport GROUP
-from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA, FloatMode, enter_ieee_mode, leave_ieee_mode
-from cannops._ext.core.numbers cimport F64, I8, Kind, is_integer
+from cannops._ext.bincount.strategies cimport (
+    Counting, SmallScratch, count_by_rows, fill_private_tables, findings_of, make_tables, sum_private_tables,
+)
+from cannops._ext.bincount.totals cimport pass_over_totals, totals_format
+from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA
+from cannops._ext.core.numbers cimport F64, I8, Kind, ceil_div, is_integer, part_start
 from cannops._ext.core.operands cimport Operand, kind_of, operand_of
-from cannops._ext.core.overlap cimport apart_from
 from cannops._ext.core.structs cimport SparseBincountTilingData
+from cannops._ext.core.threads cimport Worker, share_out, team_size
+from cannops._ext.core.walk cimport MAX_AXES
 from cannops._ext.extremes.scan cimport Extremes, find_extremes
 
 cnp.import_array()
 
-__all__ = ["bincount", "totals_merge", "totals_planes", "totals_store", "totals_update"]
+__all__ = ["bincount", "bincount_fitting", "totals_merge", "totals_planes", "totals_store", "totals_update"]
 ISA = CANNOPS_COMPILED_ISA.decode()
+
+cdef enum:
+    SCRATCH_ALLOWANCE = 52 << 20  # A job may take so many bytes beyond the size of its inputs. The promise is 64 MiB.
+    WINDOW_GRAINS = 2  # A window of a few long rows has at least so many grains for each thread.
+    FITTING_HEADROOM = 2  # A guessed size is so many times the largest sampled value.
+    FITTING_ENTRIES_PER_BIN = 16  # With fewer, a scan of the values costs less than the bins that are guessed.
+
+cdef struct Axes:  # Those of the values and of the weights: the counted one, then the others from the last.
+    Step steps[2][MAX_AXES]
 
 cdef int8_t ONE = 1
 cdef Tuning DEFAULT_TUNING = Tuning()
 
 
-cdef int count_window(const BincountJob* job, Window window, bint rows_in_order) except -1:
-    """Returns what it findings."""
-    cdef list owner = []
-    cdef Counting run
-    cdef int k, findings = 0
-    run.job, run.window = job, window
-    run.schedule = choose_schedule(job, &window, rows_in_order)
-    run.tables = new_tables(owner, job, &run.schedule)
+cdef void start_counting(Counting* run, const BincountJob* job, const Window* window, bint rows_in_order) noexcept:
+    run.job, run.window = job, window[0]
+    run.schedule = choose_schedule(job, window, rows_in_order)
     if job.outcome:
-        job.outcome.strategy = run.schedule.strategy
+        job.outcome[0] = Outcome(run.schedule.strategy, run.schedule.parts)
+
+
+cdef void clear_some_bins(void* context, int64_t task, Worker* _worker) noexcept nogil:
+    cdef const Counting* run = <const Counting*>context
+    cdef int64_t item = run.job.out.item, start = part_start(window_bins(&run.window), run.tasks, task)
+    cdef int64_t stop = part_start(window_bins(&run.window), run.tasks, task + 1)
+    memset(run.job.out.data + (first_bin(run.job, &run.window) + start) * item, 0, (stop - start) * item)
+
+
+cdef int count_window(const BincountJob* job, const Window* window, bint rows_in_order) except -1:
+    """Fills the window's bins, and returns its findings."""
+    cdef list owner = []
+    cdef SmallScratch small
+    cdef Counting run
+    start_counting(&run, job, window, rows_in_order)
+    make_tables(&run, owner, &small)
     if run.schedule.strategy == PARTITION:
         count_by_partition(&run, owner)
-    else:
-        with nogil:
-            if run.schedule.strategy == ROWS:
-                count_by_rows(&run)
-            else:
-                count_privately(&run)
-    for k in range(run.schedule.threads):
-        findings |= run.tables[k].findings
-    if run.schedule.strategy == ROWS and findings & ROW_OUTSIDE:  # the rows were not sorted after all
-        del owner[:]
-        memset(job.out.data + first_bin(job, &window) * job.out.item, 0, window_bins(&window) * job.out.item)
-        return count_window(job, window, False)
-    return findings
+        return findings_of(&run)
+    with nogil:
+        if run.schedule.strategy == PRIVATE:
+            fill_private_tables(&run)
+            sum_private_tables(&run)
+        else:
+            count_by_rows(&run)
+    if run.schedule.strategy == PRIVATE or not findings_of(&run) & ROW_OUTSIDE:
+        return findings_of(&run)
+    del owner[:]  # The rows were not sorted after all.
+    with nogil:
+        share_out(clear_some_bins, &run, run.tasks, run.schedule.threads, job.interruptible)
+    return count_window(job, window, False)
+
+
+cdef int64_t window_count(const BincountJob* job, int64_t most_rows) noexcept:
+    """Returns into how many windows to cut the rows. A few long rows go apart, so that their tables stay small."""
+    cdef int64_t count = ceil_div(job.row_count, most_rows)
+    cdef int64_t threads = team_size(job.tiling.num_values, BINCOUNT_GRAIN)
+    if job.row_source == LISTED or job.transposed or job.ordered or job.row_count >= ROWS_PER_THREAD * threads:
+        return count
+    return max(count, min(job.row_count, job.tiling.num_values // (threads * WINDOW_GRAINS * BINCOUNT_GRAIN)))
 
 
 cdef int run_bincount(const BincountJob* job) except -1:
-    """Returns what it findings. With several windows, ROW_OUTSIDE may be a row of another window."""
-    cdef int64_t columns = min(job.size, job.tuning.window_bins), row = 0, column
-    cdef int64_t rows = job.tuning.window_bins // max(columns, 1)
+    """Returns its findings. With several windows, ROW_OUTSIDE may be about a row of another window."""
+    cdef Window window
+    cdef int64_t entries = job.tiling.num_values, columns = min(job.size, job.tuning.window_bins)
+    cdef int64_t count, index, row, end_row, start = 0, stop = entries
     cdef bint rows_in_order = job.row_source != ONE_ROW and columns == job.size
     cdef int findings = 0
-    if job.tiling.num_values == 0:
+    if entries == 0:
         return 0
     if job.row_count == 0 or job.size == 0:
-        return NEGATIVE_VALUE | ROW_OUTSIDE  # for all that is known: nothing has been read
+        return NEGATIVE_VALUE | ROW_OUTSIDE  # Nothing has been read, so either may be.
+    count = 1 if job.row_count == 1 else window_count(job, job.tuning.window_bins // columns)
     if job.row_source == LISTED:
-        rows_in_order = rows_in_order and job.row_count <= rows and rows_look_sorted(job)
-    while row < job.row_count:
-        column = 0
-        while column < job.size:
-            findings |= count_window(
-                job, Window(row, min(rows, job.row_count - row), column, min(columns, job.size - column)),
-                rows_in_order,
-            )
-            column += columns
-        row += rows
+        rows_in_order = rows_in_order and count == 1 and rows_look_sorted(job)
+    for index in range(count):
+        row, end_row = part_start(job.row_count, count, index), part_start(job.row_count, count, index + 1)
+        if job.row_source == EQUAL or job.row_source == OFFSETS:
+            start, stop = row_start(job, row, 0, entries), row_start(job, end_row, 0, entries)
+        place_window(job, &window, row, end_row - row, start, stop)
+        window.first_column = 0
+        while window.first_column < job.size:
+            window.columns = min(columns, job.size - window.first_column)
+            findings |= count_window(job, &window, rows_in_order)
+            window.first_column += columns
     return findings
 
 
-cdef void clear_job(BincountJob* job, Tuning tuning) noexcept:
+cdef Column column_of(cnp.ndarray array) noexcept:
+    """Returns the column of an array's last axis."""
+    cdef int last = array.ndim - 1
+    return Column(operand_of(array), array.descr.type_num == cnp.NPY_BOOL, array.strides[last], array.shape[last], 0,
+                  NULL)
+
+
+cdef void add_leading_axes(BincountJob* job, Axes* axes, cnp.ndarray values, cnp.ndarray weights) noexcept:
+    """Leads the columns through the axes before the counted one, which it makes as few as can be."""
+    cdef Column* columns[2]
+    cdef Step* last
+    cdef int axis, k, rank = 0, count = 1 if weights is None else 2
+    cdef cnp.npy_intp* strides[2]
+    cdef bint continues
+    columns[0], columns[1] = &job.values, &job.weights
+    strides[0], strides[1] = values.strides, values.strides if weights is None else weights.strides
+    for k in range(count):
+        axes.steps[k][0] = Step(columns[k].run, columns[k].stride)
+    for axis in range(values.ndim - 2, -1, -1):
+        if values.shape[axis] == 1:
+            continue
+        continues = rank > 0
+        for k in range(count):
+            continues &= strides[k][axis] == axes.steps[k][rank].length * axes.steps[k][rank].stride
+        rank += not continues
+        for k in range(count):
+            last = &axes.steps[k][rank]
+            last[0] = Step(last.length * values.shape[axis], last.stride) if continues else Step(
+                values.shape[axis], strides[k][axis]
+            )
+    job.transposed = rank > 0 and 0 < llabs(axes.steps[0][1].stride) < llabs(job.values.stride)
+    for k in range(count):
+        columns[k].outer, columns[k].outer_rank = &axes.steps[k][1], rank
+        if rank == 1 and not job.transposed and columns[k].outer[0].stride == columns[k].run * columns[k].stride:
+            columns[k].outer_rank = 0
+
+
+cdef void start_job(BincountJob* job, Tuning tuning) noexcept:
+    """Starts a job of one row, whose bins and destination are still to come."""
     memset(job, 0, sizeof(BincountJob))
-    job.tuning = (tuning or DEFAULT_TUNING).limits
+    job.row_count, job.interruptible, job.scratch_limit = 1, True, SCRATCH_ALLOWANCE
+    job.tuning = (DEFAULT_TUNING if tuning is None else tuning).limits
     if tuning is not None:
         job.outcome = &tuning.outcome
 
 
-cdef int start_bincount(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
-    """Fills in the entries and the cell. `job` has its bins and its destination, and is otherwise zeros."""
+cdef void count_input(BincountJob* job, cnp.ndarray array) noexcept:
+    """Lets the job take as much scratch memory as this input has."""
+    job.scratch_limit += cnp.PyArray_NBYTES(array)
+
+
+cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
+    """Fills in the columns, along the arrays' last axis, and the cell. The job has its bins and its result's kind."""
     cdef Extremes exponents
     cdef Kind kind
-    job.tiling = SparseBincountTilingData(values.shape[0], 1, 1)
+    job.tiling = SparseBincountTilingData(cnp.PyArray_SIZE(values), 1, 1)
     job.values = column_of(values)
-    if summation == BINARY or (weights is None and values.shape[0] < job.tuning.count_limit):
+    count_input(job, values)
+    if summation == BINARY or (weights is None and job.tiling.num_values < job.tuning.count_limit):
         job.cell = MARK if summation == BINARY else COUNT
         return 0
     if weights is None:
-        job.weights = Column(Operand(<char*>&ONE, 1, I8, False, True), 0, False)
-    elif weights.ndim == 1 and weights.shape[0] == values.shape[0]:
+        job.weights = Column(Operand(<char*>&ONE, 1, I8, False, True), False, 0, 0, 0, NULL)
+    elif cnp.PyArray_SAMESHAPE(values, weights):
         job.weights = column_of(weights)
+        count_input(job, weights)
     else:
         raise ValueError("weights and values differ in shape")
     kind = job.weights.operand.kind
@@ -114,30 +198,37 @@ cdef int start_bincount(BincountJob* job, cnp.ndarray values, cnp.ndarray weight
         return 0
     exponents = any_exponents(kind)
     if not is_integer(kind) and repays_a_scan(job, limb_format(kind, exponents).data_planes):
-        exponents = find_extremes(weights)
-        if job.totals.limbs:  # its planes begin at multiples of 32 bits
+        exponents = find_extremes(weights, job.interruptible)
+        if job.totals.limbs:  # Its planes begin at multiples of 32 bits.
             exponents.low = max(min(exponents.low, exponents.high) - 1, 0) // 32 * 32 + 1
     job.cell = LIMBS
     job.form = limb_format(kind, exponents)
     return 0
 
 
+cdef tuple verdicts(int findings):
+    """Returns whether an entry may be invalid, and whether a result overflowed."""
+    return findings & (NEGATIVE_VALUE | ROW_OUTSIDE) != 0, findings & OVERFLOW != 0
+
+
 def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
              cnp.ndarray rows=None, cnp.ndarray row_starts=None, bytes blob=None, Tuning tuning=None):
-    """Counts 1-D values into `out`, which is zeroed, native and packed, of shape (size,) or (rows, size).
+    """Counts along the last axis of `values` into `out`, which is zeroed, native and packed, with the bins last.
 
-    An entry's row comes from `rows`, or from `row_starts` (packed int64, checked by the caller), or else the
-    rows are equally long. `blob`, a SparseBincountTilingData that the caller has checked, says how many entries
-    to read and how far apart their rows are. Returns whether an entry may be invalid, and whether a result
-    overflowed.
+    The other axes of `values` are those of `out`. Or `values` is 1-D and `out` a matrix, and an entry's row comes
+    from `rows`, or from `row_starts` (packed int64, checked by the caller). `blob`, a SparseBincountTilingData that
+    the caller has checked, says how many entries to read and how far apart their rows are.
+
+    Returns whether an entry may be invalid, and whether a result overflowed.
     """
     cdef BincountJob job
-    cdef int findings
-    clear_job(&job, tuning)
-    job.out = operand_of(out)
-    job.row_count, job.size = out.shape[0] if out.ndim == 2 else 1, out.shape[out.ndim - 1]
-    job.row_source = EQUAL if job.row_count > 1 else ONE_ROW
-    start_bincount(&job, values, weights, summation)
+    cdef Axes axes
+    cdef int k
+    start_job(&job, tuning)
+    job.out, job.size = operand_of(out), out.shape[out.ndim - 1]
+    for k in range(out.ndim - 1):
+        job.row_count *= out.shape[k]
+    take_entries(&job, values, weights, summation)
     if blob is not None:
         if len(blob) != sizeof(SparseBincountTilingData):
             raise ValueError("blob is not a SparseBincountTilingData")
@@ -145,18 +236,75 @@ def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out n
     if rows is not None:
         job.row_source, job.rows = LISTED, column_of(rows)
         job.rows.stride *= job.tiling.indices_col_num if job.tiling.num_values > 1 else 1
+        count_input(&job, rows)
     elif row_starts is not None:
         job.row_source, job.row_starts = OFFSETS, <const int64_t*>row_starts.data
-    findings = run_bincount(&job)
-    return findings & (NEGATIVE_VALUE | ROW_OUTSIDE) != 0, findings & OVERFLOW != 0
+    elif job.row_count * job.values.run != job.tiling.num_values and blob is None:
+        raise ValueError("values and out differ in their rows")
+    elif job.row_count > 1:
+        job.row_source = EQUAL
+        add_leading_axes(&job, &axes, values, weights if weight_bytes(&job) else None)
+    return verdicts(run_bincount(&job))
 
 
-# An accumulator's totals are a packed int64 array of shape (planes, size), with planes for any weight that
-# `widest` can hold: float32, float64, or uint64 for integers and counts.
+cdef int64_t sampled_size(const BincountJob* job) noexcept:
+    """Returns a size that the values probably fit, from samples. A negative sample makes it too large to use."""
+    cdef uint32_t offsets[SAMPLE_LENGTH]
+    cdef uint32_t largest = 0
+    cdef int64_t start
+    cdef int k, i
+    for k in range(SAMPLES):
+        start = part_start(job.tiling.num_values - SAMPLE_LENGTH, SAMPLES - 1, k)
+        read_offsets(&job.values, start, SAMPLE_LENGTH, 0, INT32_MAX, INT32_MAX, offsets)
+        for i in range(SAMPLE_LENGTH):
+            largest = max(largest, offsets[i])
+    return FITTING_HEADROOM * <int64_t>largest + FEW_BINS
 
-cdef LimbFormat totals_format(cnp.dtype widest) noexcept:
-    cdef Kind kind = kind_of(widest)
-    return limb_format(kind, any_exponents(kind))
+
+def bincount_fitting(cnp.ndarray values not None, cnp.ndarray weights, cnp.dtype dtype not None,
+                     Summation summation, int64_t minlength, Tuning tuning=None):
+    """Counts 1-D values in one pass, into a new result that ends at the largest or at `minlength`.
+
+    Returns that and whether it overflowed. Returns None if a value is negative or far above those sampled, or if
+    there are too few for a guess to pay. The caller then finds the size by a scan.
+    """
+    cdef list owner = []
+    cdef SmallScratch small
+    cdef BincountJob job
+    cdef Counting run
+    cdef Window window
+    cdef cnp.npy_intp length = minlength
+    cdef int k
+    start_job(&job, tuning)
+    job.tiling.num_values, job.values = values.shape[0], column_of(values)
+    if job.tiling.num_values < SAMPLE_LENGTH:
+        return None
+    job.size, job.fitting, job.out.kind = max(sampled_size(&job), minlength), True, kind_of(dtype)
+    if job.size > min(job.tiling.num_values // FITTING_ENTRIES_PER_BIN, job.tuning.window_bins, CACHED_TABLE_BYTES):
+        return None
+    take_entries(&job, values, weights, summation)
+    place_window(&job, &window, 0, 1, 0, job.tiling.num_values)
+    window.first_column, window.columns = 0, job.size
+    start_counting(&run, &job, &window, False)
+    if run.schedule.strategy != PRIVATE:
+        return None
+    make_tables(&run, owner, &small)
+    with nogil:
+        fill_private_tables(&run)
+    if findings_of(&run):
+        return None
+    for k in range(run.schedule.threads):
+        length = max(length, <cnp.npy_intp>run.tables[k].reach)
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &length, dtype.type_num, 0)
+    job.out, run.window.columns = operand_of(out), length
+    with nogil:
+        sum_private_tables(&run)
+    return out, verdicts(findings_of(&run))[1]
+
+
+cdef void start_totals_job(BincountJob* job, cnp.ndarray totals, cnp.dtype widest, Tuning tuning) noexcept:
+    start_job(job, tuning)
+    job.totals, job.size = Totals(<int64_t*>totals.data, totals_format(widest), False), totals.shape[1]
 
 
 def totals_planes(cnp.dtype widest not None):
@@ -165,39 +313,25 @@ def totals_planes(cnp.dtype widest not None):
 
 
 def totals_update(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray values not None,
-                  cnp.ndarray weights, Tuning tuning=None):
-    """Drops invalid values."""
+                  cnp.ndarray weights, bint interruptible, bint subtracts, Tuning tuning=None):
+    """Adds entries to the totals, or takes them off, and drops invalid ones. An interrupt leaves any part done."""
     cdef BincountJob job
-    clear_job(&job, tuning)
-    job.totals = Totals(<int64_t*>totals.data, totals_format(widest))
-    job.row_count, job.size = 1, totals.shape[1]
-    start_bincount(&job, values, weights, EXACT)
+    start_totals_job(&job, totals, widest, tuning)
+    job.interruptible, job.totals.subtracts = interruptible, subtracts
+    take_entries(&job, values, weights, EXACT)
     run_bincount(&job)
 
 
 def totals_merge(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray other not None):
+    """Adds other totals, which lie apart from these. An interrupt leaves any part of them added."""
     cdef BincountJob job
-    cdef int64_t size = totals.shape[1]
-    cdef int planes = totals.shape[0]
-    job.cell, job.form = LIMBS, totals_format(widest)
-    other = apart_from(other, totals, False)
-    with nogil:
-        merge_cells(&job, totals.data, other.data, size, planes, size)
+    start_totals_job(&job, totals, widest, None)
+    pass_over_totals(&job, totals.shape[0], <const int64_t*>other.data)
 
 
 def totals_store(cnp.ndarray totals not None, cnp.dtype widest not None, cnp.ndarray out not None):
-    """Returns whether a result overflowed."""
-    cdef LimbFormat form = totals_format(widest)
-    cdef Operand result = operand_of(out)
-    cdef FloatMode host_mode
-    cdef int64_t start = 0, size = totals.shape[1]
-    cdef int planes = totals.shape[0]
-    cdef bint fits = True
-    with nogil:
-        enter_ieee_mode(&host_mode)
-        while start < size:
-            fits &= store_limbs(<int64_t*>totals.data + start, size, planes, &form,
-                                min(size - start, <int64_t>GROUP), result.kind, result.data + start * result.item)
-            start += GROUP
-        leave_ieee_mode(&host_mode)
-    return not fits
+    """Rounds the totals into `out`. Returns whether a result overflowed."""
+    cdef BincountJob job
+    start_totals_job(&job, totals, widest, None)
+    job.out = operand_of(out)
+    return pass_over_totals(&job, totals.shape[0], NULL) != 0

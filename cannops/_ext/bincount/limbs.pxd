@@ -12,8 +12,8 @@ from libc.string cimport memcpy, memset
 from cannops._ext.core.convert cimport GROUP, store_doubles, store_unsigned
 from cannops._ext.core.machine cimport CacheAligned, add_overflows, bits_double, double_bits, float_bits, unlikely
 from cannops._ext.core.numbers cimport (
-    F64, I64, U64, Kind, is_integer, is_signed, multiply_add, precision, real, round_to_multiple, two_to,
-    uint52_to_double,
+    F64, I64, U64, Kind, is_integer, is_signed, multiply_add, precision, real, round_to_multiple, scaled_double,
+    two_to,
 )
 from cannops._ext.extremes.scan cimport Extremes
 
@@ -22,15 +22,15 @@ cdef enum:
     EXTRA_PLANES = 4
 
 cdef struct LimbFormat:
-    int lowest  # bit of plane 0's unit, counted from the last bit of a subnormal
-    int highest  # the highest last bit of any weight, counted from `lowest`
-    int exponent  # of plane 0's unit
+    int lowest  # The bit of plane 0's unit, counted from the last bit of a subnormal.
+    int highest  # The highest last bit of any weight, counted from `lowest`.
+    int exponent  # Plane 0's unit is 2 to this power.
     int data_planes
-    bint nonfinite  # some weight may be
+    bint nonfinite  # Some weight may be infinite or NaN.
 
 
 cdef inline LimbFormat limb_format(Kind kind, Extremes exponents) noexcept nogil:
-    """The fewest planes that take weights of this kind, with these biased exponents if they are floats."""
+    """Returns the fewest planes that take weights of this kind, with these biased exponents if they are floats."""
     cdef int lowest, highest
     if is_integer(kind):
         return LimbFormat(0, 0, 0, 2 if kind == U64 else 1, False)
@@ -99,13 +99,11 @@ cdef inline void carry(int64_t* limb, int64_t addend, int64_t pitch, const int64
 
 
 cdef inline bint add_to_limb(int64_t* limb, int64_t addend, int64_t pitch, const int64_t* data_end) noexcept nogil:
-    """Whether it carried."""
-    cdef int64_t total
-    cdef bint overflowed = add_overflows(limb[0], addend, &total)
-    limb[0] = total
-    if unlikely(overflowed):
+    """Adds exactly, and returns whether that carried."""
+    if unlikely(add_overflows(limb[0], addend, limb)):
         carry(limb, addend, pitch, data_end)
-    return overflowed
+        return True
+    return False
 
 
 cdef inline double rounded_sum(double big, double small, bint to_odd) noexcept nogil:
@@ -117,11 +115,11 @@ cdef inline double rounded_sum(double big, double small, bint to_odd) noexcept n
 
 
 cdef inline double upper_half(int64_t limb) noexcept nogil:
-    return uint52_to_double((<uint64_t>limb >> 32) ^ 0x80000000ULL) - two_to(31)
+    return scaled_double((<uint64_t>limb >> 32) ^ 0x80000000ULL, 0) - two_to(31)
 
 
 cdef inline double lower_half(int64_t limb) noexcept nogil:
-    return uint52_to_double(<uint64_t>limb & 0xffffffffULL)
+    return scaled_double(<uint64_t>limb & 0xffffffffULL, 0)
 
 
 cdef struct Digits:
@@ -135,7 +133,7 @@ cdef struct Digits:
     double first[GROUP]
     double second[GROUP]
     double third[GROUP]
-    double root_of_unit[GROUP]  # a unit itself may be beyond the range of doubles
+    double root_of_unit[GROUP]  # A unit itself may be beyond the range of doubles.
 
 
 cdef inline void push_digit(Digits* sums, int64_t i, double digit, double root_of_unit) noexcept nogil:
@@ -151,7 +149,7 @@ cdef inline void push_digit(Digits* sums, int64_t i, double digit, double root_o
 
 cdef inline void round_limbs(const int64_t* limbs, int64_t pitch, int planes, int exponent, int64_t n, bint to_odd,
                              double* out) noexcept nogil:
-    """The sums of n <= GROUP columns, rounded once: to nearest even, or to odd for a narrower float."""
+    """Writes the sums of n <= GROUP columns, rounded once: to nearest even, or to odd for a narrower float."""
     cdef Digits sums
     cdef double low, high, over, root, odd_factor = 1 + (exponent & 1)
     cdef int64_t i, limb
@@ -196,9 +194,10 @@ cdef inline bint store_limbs(const int64_t* limbs, int64_t pitch, int planes, co
         return True
     round_limbs(limbs, pitch, number_planes, form.exponent, n, kind != F64, sums)
     if not is_integer(kind):
-        for i in range(n if planes > number_planes else 0):
-            if positive[i] or positive[pitch + i]:
-                sums[i] = -INFINITY if not positive[i] else INFINITY if not positive[pitch + i] else NAN
+        if planes > number_planes:
+            for i in range(n):
+                if positive[i] or positive[pitch + i]:
+                    sums[i] = -INFINITY if not positive[i] else INFINITY if not positive[pitch + i] else NAN
         store_doubles(sums, n, kind, out)
         return True
     # Rounding to odd never moves a sum onto or across a power of two, so this test is exact.

@@ -18,6 +18,7 @@ cdef struct Limits:
 
 cdef struct Outcome:
     Strategy strategy
+    int threads  # So many had work in each pass over the entries.
 
 cdef class Tuning:
     cdef Limits limits

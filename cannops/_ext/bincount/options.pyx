@@ -11,3 +11,8 @@ cdef class Tuning:
     def ran(self):
         """The strategy that the last job ran."""
         return Strategy(self.outcome.strategy)
+
+    @property
+    def threads(self):
+        """The threads that had work in each of the last job's passes over its entries."""
+        return self.outcome.threads

@@ -1,24 +1,24 @@
-# Bincount's PARTITION strategy. Each thread deals its part of the entries out to the ranges of bins, into
-# linked chunks, which needs no counting pass. Each range then reads its chunks part by part: in input order.
+# Bincount's PARTITION strategy. Each thread distributes its part of the entries to a bucket for each range of
+# bins. A bucket is a list of chunks, which needs no counting pass. Each range then reads its buckets part by part,
+# and so in input order.
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from cannops._ext.bincount.entries cimport BLOCK, BincountJob, fetch, first_bin, read_keys, window_bins
-from cannops._ext.bincount.strategies cimport LEDGER_BYTES, SPARSE, Counting, scratch
-from cannops._ext.bincount.tables cimport Table, add_block, flush_own, is_weighted
-from cannops._ext.core.machine cimport trailing_zeros, unlikely
-from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start, word
-from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out
+from cannops._ext.bincount.columns cimport fetch
+from cannops._ext.bincount.entries cimport read_keys
+from cannops._ext.bincount.job cimport BLOCK, BincountJob, Window, block_end, first_bin, weight_bytes, window_bins
+from cannops._ext.bincount.results cimport flush_own
+from cannops._ext.bincount.schedule cimport CURSOR_BYTES, KEY_BYTES, LEDGER_BYTES, LINK_BYTES, SPARSE, Schedule
+from cannops._ext.bincount.strategies cimport Counting, scratch
+from cannops._ext.bincount.tables cimport Table, add_block
+from cannops._ext.core.machine cimport CACHE_LINE, trailing_zeros, unlikely
+from cannops._ext.core.numbers cimport ceil_div, part_start, word
+from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, should_stop
 
-cdef enum:
-    MIN_CHUNK = 16  # entries
-    MAX_CHUNK = 2048
-    OPEN_CHUNKS_BYTES = 1 << 24  # the unused ends of all last chunks
-
-cdef struct Buckets:  # one part's entries. Range r begins in chunk r; the last range takes dropped entries.
+cdef struct Buckets:  # One part's entries. Range r begins in chunk r; the last range takes dropped entries.
     uint16_t* keys
     char* weights
-    int64_t* cursors  # for each range, where its next entry goes
+    int64_t* cursors  # They say where each range's next entry goes.
     uint32_t* next_chunk
     int64_t used_chunks
 
@@ -28,7 +28,7 @@ cdef struct Partition:
     int parts
     int64_t ranges
     int range_bits, chunk_bits
-    uint32_t* ledgers  # for each thread, 2 * table_bins numbers; zero between uses
+    uint32_t* ledgers  # Each thread has 2 * table_bins numbers, which are zero between uses.
 
 
 cdef inline void distribute(const word* weights, bint weighted, const uint32_t* keys, int64_t n,
@@ -53,29 +53,26 @@ cdef inline void distribute(const word* weights, bint weighted, const uint32_t* 
         cursors[key >> range_bits] = cursor
 
 
-cdef inline int64_t weight_bytes(const BincountJob* job) noexcept nogil:
-    return job.weights.operand.item if is_weighted(job) else 0
-
-
 cdef inline void distribute_part(void* context, int64_t part, Worker* worker) noexcept nogil:
     cdef const Partition* partition = <const Partition*>context
     cdef const BincountJob* job = partition.run.job
+    cdef const Window* window = &partition.run.window
     cdef Buckets buckets = partition.part_buckets[part]
     cdef uint32_t keys[BLOCK]
     cdef uint64_t buffer[BLOCK]
     cdef const char* weights = NULL
     cdef int64_t k, n, item = weight_bytes(job)
-    cdef int64_t start = part_start(job.tiling.num_values, partition.parts, part)
-    cdef int64_t stop = part_start(job.tiling.num_values, partition.parts, part + 1)
+    cdef int64_t start = window.start + part_start(window.stop - window.start, partition.parts, part)
+    cdef int64_t stop = window.start + part_start(window.stop - window.start, partition.parts, part + 1)
     cdef int findings = 0
     buckets.used_chunks = partition.ranges + 1
     for k in range(buckets.used_chunks):
         buckets.cursors[k] = k << partition.chunk_bits
-    while start < stop:
-        n = min(stop - start, <int64_t>BLOCK)
-        findings |= read_keys(job, &partition.run.window, start, n, partition.ranges << partition.range_bits, keys)
+    while start < stop and not should_stop(worker, BLOCK):
+        n = block_end(job, window, start, stop) - start
+        findings |= read_keys(job, window, start, n, partition.ranges << partition.range_bits, keys)
         if item:
-            weights = fetch(&job.weights, start, n, buffer)
+            weights = fetch(&window.weights, start, n, buffer)
         if item == 0:
             distribute(<const uint8_t*>weights, False, keys, n, partition, &buckets)
         elif item == 1:
@@ -99,7 +96,7 @@ cdef inline int64_t chunk_end(const Partition* partition, const Buckets* buckets
 
 cdef inline int64_t chunk_after(const Partition* partition, const Buckets* buckets, int64_t bin_range,
                                 int64_t chunk) noexcept nogil:
-    """-1 after the last."""
+    """Returns the next chunk of a bucket, or -1 after the last."""
     return -1 if chunk == buckets.cursors[bin_range] >> partition.chunk_bits else <int64_t>buckets.next_chunk[chunk]
 
 
@@ -128,12 +125,12 @@ cdef inline uint32_t renumber(uint32_t* keys, int64_t n, uint32_t* numbers, uint
     return hit
 
 
-cdef inline void count_range(const Partition* partition, int64_t bin_range, int thread) noexcept nogil:
+cdef inline void count_range(const Partition* partition, int64_t bin_range, Worker* worker) noexcept nogil:
     cdef const Counting* run = partition.run
-    cdef Table* table = &run.tables[thread]
+    cdef Table* table = &run.tables[worker.index]
     cdef const Buckets* buckets
     cdef uint32_t keys[BLOCK]
-    cdef uint32_t* numbers = partition.ledgers + thread * 2 * run.schedule.table_bins
+    cdef uint32_t* numbers = partition.ledgers + worker.index * 2 * run.schedule.table_bins
     cdef uint32_t* places = numbers + run.schedule.table_bins
     cdef uint32_t hit = 0
     cdef bint sparse = range_is_sparse(partition, bin_range)
@@ -151,6 +148,8 @@ cdef inline void count_range(const Partition* partition, int64_t bin_range, int 
                     hit = renumber(keys, n, numbers, places, hit)
                 add_block(run.job, table, keys, buckets.weights + start * weight_bytes(run.job), n)
                 start += n
+                if should_stop(worker, n):
+                    return
             chunk = chunk_after(partition, buckets, bin_range, chunk)
     n = hit if sparse else min(run.schedule.table_bins, window_bins(&run.window) - offset)
     flush_own(run.job, table, n, first_bin(run.job, &run.window) + offset, places if sparse else <uint32_t*>NULL)
@@ -162,34 +161,37 @@ cdef inline void count_ranges(void* context, int64_t task, Worker* worker) noexc
     cdef const Partition* partition = <const Partition*>context
     cdef int64_t bin_range, tasks = partition.run.tasks
     for bin_range in range(part_start(partition.ranges, tasks, task), part_start(partition.ranges, tasks, task + 1)):
-        count_range(partition, bin_range, worker.index)
+        count_range(partition, bin_range, worker)
+        if should_stop(worker, partition.run.schedule.table_bins):
+            return
 
 
 cdef inline int count_by_partition(Counting* run, list owner) except -1:
+    cdef const Schedule* schedule = &run.schedule
     cdef Partition partition
     cdef Buckets* buckets
-    cdef int64_t entries = run.job.tiling.num_values, item = weight_bytes(run.job)
-    cdef int64_t chunk, chunks, slots, open_chunk_bytes
+    cdef int64_t item = weight_bytes(run.job), chunks, slots, part_bytes
+    cdef char* memory
     cdef int part
-    partition.run = run
-    partition.range_bits = trailing_zeros(run.schedule.table_bins)
-    partition.ranges = ceil_div(window_bins(&run.window), run.schedule.table_bins)
-    open_chunk_bytes = (partition.ranges + 1) * (2 + item)
-    partition.parts = max(min(<int64_t>run.schedule.threads, OPEN_CHUNKS_BYTES // (MIN_CHUNK * open_chunk_bytes)), 1)
-    chunk = min(entries // (4 * partition.ranges), OPEN_CHUNKS_BYTES // open_chunk_bytes) // partition.parts
-    partition.chunk_bits = bit_length(max(min(chunk, <int64_t>MAX_CHUNK), <int64_t>MIN_CHUNK)) - 1
-    chunks = (ceil_div(entries, partition.parts) >> partition.chunk_bits) + partition.ranges + 1
+    partition.run, partition.parts, partition.chunk_bits = run, schedule.parts, schedule.chunk_bits
+    partition.range_bits = trailing_zeros(schedule.table_bins)
+    partition.ranges = ceil_div(window_bins(&run.window), schedule.table_bins)
+    chunks = ceil_div(run.window.stop - run.window.start, partition.parts) >> partition.chunk_bits
+    chunks += partition.ranges + 1
     slots = chunks << partition.chunk_bits
-    partition.ledgers = <uint32_t*>scratch(owner, run.schedule.threads * run.schedule.table_bins * LEDGER_BYTES, True)
+    part_bytes = slots * (item + KEY_BYTES) + (partition.ranges + 1) * CURSOR_BYTES + chunks * LINK_BYTES
+    part_bytes += -part_bytes & (CACHE_LINE - 1)
+    partition.ledgers = <uint32_t*>scratch(owner, schedule.threads * schedule.table_bins * LEDGER_BYTES, True)
     partition.part_buckets = <Buckets*>scratch(owner, partition.parts * sizeof(Buckets), False)
+    memory = scratch(owner, partition.parts * part_bytes, False)
     for part in range(partition.parts):
         buckets = &partition.part_buckets[part]
-        buckets.weights = scratch(owner, slots * (item + 2) + (partition.ranges + 1) * 8 + chunks * 4, False)
+        buckets.weights = memory + part * part_bytes
         buckets.keys = <uint16_t*>(buckets.weights + slots * item)
         buckets.cursors = <int64_t*>(buckets.keys + slots)
         buckets.next_chunk = <uint32_t*>(buckets.cursors + partition.ranges + 1)
-    run.tasks = min(partition.ranges, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
+    run.tasks = min(partition.ranges, <int64_t>schedule.threads * TASKS_PER_THREAD)
     with nogil:
-        share_out(distribute_part, &partition, partition.parts, run.schedule.threads)
-        share_out(count_ranges, &partition, run.tasks, run.schedule.threads)
+        share_out(distribute_part, &partition, partition.parts, schedule.threads, run.job.interruptible)
+        share_out(count_ranges, &partition, run.tasks, schedule.threads, run.job.interruptible)
     return 0

@@ -1,134 +1,44 @@
-# Bincount: how the work is shared among threads. No strategy needs an atomic operation.
+# Bincount's PRIVATE and ROWS strategies, and the tables that all three use. None needs an atomic operation.
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint32_t, uintptr_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memset
 
-from cannops._ext.bincount.entries cimport (
-    BLOCK, DOUBLE_SUM, FLOAT_SUM, LIMBS, MARK, ROW_OUTSIDE, BincountJob, Window, first_bin, listed_row, read_keys,
-    row_start, window_bins,
+from cannops._ext.bincount.columns cimport fetch
+from cannops._ext.bincount.direct cimport UNROLLED, add_directly, can_add_directly
+from cannops._ext.bincount.entries cimport look_from, read_keys, row_start
+from cannops._ext.bincount.job cimport (
+    BLOCK, DOUBLE_SUM, FLOAT_SUM, LISTED, OFFSETS, ROW_OUTSIDE, BincountJob, Window, block_end, cell_bytes, first_bin,
+    place_window, plane_rows, planes_in_use, weight_bytes, window_bins,
 )
-from cannops._ext.bincount.options cimport AUTOMATIC, PARTITION, PRIVATE, ROWS, Strategy
-from cannops._ext.bincount.tables cimport (
-    COPIES, DUMP_CELLS, Table, add_entries, cell_bytes, flush, flush_own, planes_in_use,
-)
-from cannops._ext.core.machine cimport CACHE_LINE
-from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
-from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, team_size
+from cannops._ext.bincount.options cimport PARTITION
+from cannops._ext.bincount.results cimport flush, flush_own
+from cannops._ext.bincount.schedule cimport MIN_RANGE, PAGE, Schedule, table_bytes, table_pitch, table_span
+from cannops._ext.bincount.tables cimport Table, add_block, spread_keys
+from cannops._ext.core.machine cimport CACHE_LINE, CacheAligned
+from cannops._ext.core.numbers cimport ceil_div, part_start
+from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, should_stop
 
 cdef enum:
-    BINCOUNT_GRAIN = 1 << 14  # entries and bins for each thread
-    ROWS_TABLE_BYTES = 1 << 14  # short rows are taken together up to this
-    RANGE_TABLE_BYTES = 1 << 18
-    OPEN_RANGES = 512  # dealing to more misses the cache more than a larger table does
-    MAX_RANGES = 1 << 16  # each holds a chunk open
-    MAX_RANGE_BITS = 16  # a partitioned key is a uint16
-    CACHED_TABLE_BYTES = 1 << 22  # beyond this, partitioning costs less than the cache misses
-    ALL_TABLES_BYTES = 1 << 25
-    SPARSE = 8  # bins for each entry, from which visiting only the bins that were hit is faster
-    LEDGER_BYTES = 8  # for each bin of a range, to find those that were hit
-    SAMPLES = 32
-    PAGE = 4096  # between threads' tables, or each core would prefetch the other's lines
+    DIRECT_ENTRIES = 1 << 15  # So many are offered to add_directly at a time.
+    SMALL_SCRATCH = 1 << 13  # Tables of so many bytes lie on the stack.
+    SUMMED_GRAIN = 1 << 12  # So many cells, of all tables together, repay a task.
+    BYTE_VALUES = 256
 
-cdef struct Schedule:
-    Strategy strategy
-    int threads
-    int copies
-    int64_t table_bins
-
-cdef struct Counting:  # a schedule under way
+cdef struct Counting:  # A schedule under way.
     const BincountJob* job
     Window window
     Schedule schedule
     Table* tables
     int64_t tasks
 
-cdef inline bint rows_look_sorted(const BincountJob* job) noexcept nogil:
-    """A guess from samples; ROWS checks every entry."""
-    cdef uint32_t row, previous = 0
-    cdef int64_t k, samples = min(job.tiling.num_values, <int64_t>SAMPLES)
-    for k in range(samples):
-        row = listed_row(job, part_start(job.tiling.num_values, samples, k))
-        if row < previous or row >= job.row_count:
-            return False
-        previous = row
-    return True
-
-
-cdef inline bint keys_repeat(const BincountJob* job, const Window* window) noexcept nogil:
-    """Whether, in samples from all over the input, a key often equals one of the three before it."""
-    cdef uint32_t keys[16]
-    cdef uint32_t dump = window_bins(window)
-    cdef int k, i, repeats = 0
-    for k in range(SAMPLES):
-        read_keys(job, window, part_start(job.tiling.num_values - 16, SAMPLES, k), 16, dump, keys)
-        for i in range(3, 16):
-            repeats += keys[i] != dump and keys[i] in (keys[i - 1], keys[i - 2], keys[i - 3])
-    return repeats >= SAMPLES // 2
-
-
-cdef inline bint repays_a_scan(const BincountJob* job, int all_planes) noexcept nogil:
-    """Whether finding the weights' exponents first costs less than planes for all of them would."""
-    cdef int64_t limbs = job.row_count * job.size * all_planes
-    return limbs * 8 * COPIES > CACHED_TABLE_BYTES or limbs * 64 > job.tiling.num_values
-
-
-cdef inline Schedule choose_schedule(const BincountJob* job, const Window* window,
-                                     bint rows_in_order) noexcept nogil:
-    """The one place that picks a strategy. The thresholds come from benchmarks/strategies.py."""
-    cdef int64_t entries = job.tiling.num_values, bins = window_bins(window)
-    cdef int64_t hot_bytes = cell_bytes(job.cell) * (job.form.data_planes if job.cell == LIMBS else 1)
-    cdef int64_t all_bytes = cell_bytes(job.cell) * planes_in_use(job, True)
-    cdef int threads = team_size(entries + bins, BINCOUNT_GRAIN if job.tuning.strategy == AUTOMATIC else 1)
-    cdef bint sparse = bins > SPARSE * entries and bins * hot_bytes > ROWS_TABLE_BYTES
-    cdef bint row_fits = rows_in_order and window.columns * all_bytes <= ALL_TABLES_BYTES
-    cdef Schedule schedule = Schedule(job.tuning.strategy, threads, 1, bins)
-
-    if schedule.strategy == AUTOMATIC or (schedule.strategy == ROWS and not row_fits):
-        if sparse and (job.cell == LIMBS or not row_fits or bins > SPARSE * SPARSE * entries):
-            schedule.strategy = PARTITION
-        elif row_fits and window.columns * hot_bytes <= CACHED_TABLE_BYTES and (
-            window.rows >= 4 * threads or (job.ordered and window.rows > 1)
-        ):
-            schedule.strategy = ROWS
-        elif bins * hot_bytes <= CACHED_TABLE_BYTES:
-            schedule.strategy = PRIVATE
-        else:
-            schedule.strategy = PARTITION
-
-    if schedule.strategy == PRIVATE:
-        # One thread keeps the order. Otherwise each table must see more entries than it has bins to merge.
-        if job.ordered:
-            schedule.threads = 1
-        elif job.tuning.strategy == AUTOMATIC:
-            schedule.threads = min(threads, 1 + entries // bins)
-    elif schedule.strategy == ROWS:
-        schedule.table_bins = window.columns * max(
-            min(ROWS_TABLE_BYTES // (window.columns * hot_bytes), window.rows // threads), 1
-        )
-    else:
-        schedule.table_bins = min(
-            max(RANGE_TABLE_BYTES // hot_bytes, 0 if sparse else bins // OPEN_RANGES),
-            CACHED_TABLE_BYTES // hot_bytes, bins // (4 * threads), 1 << MAX_RANGE_BITS,
-        )
-        schedule.table_bins = <int64_t>1 << max(
-            bit_length(schedule.table_bins) - 1, bit_length((bins - 1) // MAX_RANGES)
-        )
-
-    if (
-        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK
-        and entries >= max(4 * COPIES * bins * (schedule.threads if schedule.strategy == PRIVATE else 1), 8 * BLOCK)
-        and COPIES * schedule.table_bins * hot_bytes <= CACHED_TABLE_BYTES and keys_repeat(job, window)
-    ):
-        schedule.copies = COPIES
-    if schedule.strategy == PARTITION:
-        all_bytes += LEDGER_BYTES
-    all_bytes *= schedule.copies * (schedule.table_bins + DUMP_CELLS)
-    schedule.threads = max(min(<int64_t>schedule.threads, ALL_TABLES_BYTES // all_bytes), 1)
-    return schedule
+cdef struct SmallScratch:
+    CacheAligned _aligned
+    char bytes[SMALL_SCRATCH]
 
 
 cdef inline char* scratch(list owner, int64_t size, bint zeroed) except NULL:
-    """Aligned memory that lives as long as `owner`. NumPy asks for huge pages, and tracemalloc sees it."""
+    """Returns aligned memory that lives as long as `owner`. NumPy asks for huge pages, and tracemalloc sees it."""
     cdef cnp.npy_intp length = size + CACHE_LINE
     cdef cnp.ndarray memory = (
         cnp.PyArray_ZEROS(1, &length, cnp.NPY_UINT8, 0) if zeroed
@@ -138,45 +48,98 @@ cdef inline char* scratch(list owner, int64_t size, bint zeroed) except NULL:
     return memory.data + (-<uintptr_t>memory.data) % CACHE_LINE
 
 
-cdef inline Table* new_tables(list owner, const BincountJob* job, const Schedule* schedule) except NULL:
-    # An odd number of cache lines keeps one bin's copies and planes out of each other's cache sets.
-    cdef int64_t span = (ceil_div(schedule.table_bins + DUMP_CELLS, 16) | 1) * 16
-    cdef int64_t pitch = span * schedule.copies + (16 if schedule.copies > 1 else 0)
-    cdef int64_t gap = PAGE if schedule.threads > 1 else 0
-    cdef int64_t size = pitch * planes_in_use(job, True) * cell_bytes(job.cell) + gap
-    cdef char* cells = scratch(owner, schedule.threads * (size + sizeof(Table)), True)
-    cdef Table* tables = <Table*>(cells + schedule.threads * size)
+cdef inline int make_tables(Counting* run, list owner, SmallScratch* small) except -1:
+    cdef const Schedule* schedule = &run.schedule
+    cdef int64_t each = table_bytes(run.job, schedule.table_bins, schedule.copies)
+    cdef int64_t stray = 0  # A masked value of direct.pxd may reach so many cells past a row.
+    cdef char* cells
     cdef int k
+    if schedule.threads > 1:
+        each += PAGE
+    if schedule.strategy != PARTITION and run.window.stop - run.window.start >= UNROLLED:
+        stray = max(run.window.columns, <int64_t>BYTE_VALUES)
+    cdef int64_t size = schedule.threads * (sizeof(Table) + each) + stray * cell_bytes(run.job.cell)
+    run.tables = <Table*>(memset(small, 0, size) if size <= SMALL_SCRATCH else <void*>scratch(owner, size, True))
+    cells = <char*>(run.tables + schedule.threads)
     for k in range(schedule.threads):
-        tables[k].cells, tables[k].bins, tables[k].copies = cells + k * size, schedule.table_bins, schedule.copies
-        tables[k].span, tables[k].pitch = span, pitch
-    return tables
+        run.tables[k].cells, run.tables[k].bins = cells + k * each, schedule.table_bins
+        run.tables[k].copies, run.tables[k].span = schedule.copies, table_span(schedule.table_bins)
+        run.tables[k].pitch = table_pitch(schedule.table_bins, schedule.copies)
+        run.tables[k].data_planes = run.job.form.data_planes
+    return 0
+
+
+cdef inline int findings_of(const Counting* run) noexcept nogil:
+    cdef int k, findings = 0
+    for k in range(run.schedule.threads):
+        findings |= run.tables[k].findings
+    return findings
+
+
+cdef inline void add_by_keys(const BincountJob* job, const Window* window, int64_t start, int64_t n,
+                             Table* table) noexcept nogil:
+    """Adds n <= BLOCK entries of any kind, valid or not."""
+    cdef uint32_t keys[BLOCK]
+    cdef uint64_t buffer[BLOCK]
+    cdef uint32_t largest = 0
+    cdef int64_t i
+    cdef int findings = read_keys(job, window, start, n, table.bins, keys)
+    table.findings |= findings
+    if job.fitting:
+        for i in range(n):
+            largest = max(largest, keys[i])
+        table.reach = max(table.reach, min(largest + 1, table.bins))
+    if findings or table.copies > 1:
+        spread_keys(table, keys, n)
+    table.ahead = look_from(job, window, start)
+    add_block(job, table, keys, fetch(&window.weights, start, n, buffer) if weight_bytes(job) else <const char*>NULL, n)
+
+
+cdef inline void add_entries(const BincountJob* job, const Window* window, int64_t start, int64_t stop,
+                             Table* table, Worker* worker) noexcept nogil:
+    """Adds entries [start, stop) in their order: directly where that can be done, and else by keys."""
+    cdef bint direct = can_add_directly(job, window)
+    # Where rows are listed or ragged, a long offer would seldom lie in one.
+    cdef int64_t n, offer = BLOCK if job.row_source == LISTED or job.row_source == OFFSETS else DIRECT_ENTRIES
+    while start < stop:
+        n = add_directly(job, window, start, min(stop - start, offer), table) if direct else 0
+        if not n:
+            n = block_end(job, window, start, stop) - start
+            add_by_keys(job, window, start, n, table)
+        start += n
+        if should_stop(worker, n) or (job.fitting and table.findings):  # A wrong guess makes the rest useless.
+            return
 
 
 cdef inline void fill_private_table(void* context, int64_t task, Worker* worker) noexcept nogil:
     cdef const Counting* run = <const Counting*>context
-    cdef int64_t entries = run.job.tiling.num_values
+    cdef int64_t start = run.window.start, entries = run.window.stop - start
     cdef Table* table = &run.tables[task if run.tasks == run.schedule.threads else worker.index]
-    add_entries(run.job, &run.window, part_start(entries, run.tasks, task),
-                part_start(entries, run.tasks, task + 1), table)
+    add_entries(run.job, &run.window, start + part_start(entries, run.tasks, task),
+                start + part_start(entries, run.tasks, task + 1), table, worker)
 
 
-cdef inline void sum_private_tables(void* context, int64_t task, Worker* worker) noexcept nogil:
+cdef inline int fill_private_tables(Counting* run) except -1 nogil:
+    # Rounded sums get fixed shares, so that they repeat from run to run. Others go to whoever is free.
+    cdef bint fixed_shares = run.job.cell in (FLOAT_SUM, DOUBLE_SUM) or run.schedule.threads == 1
+    run.tasks = run.schedule.threads * (1 if fixed_shares else TASKS_PER_THREAD)
+    return share_out(fill_private_table, run, run.tasks, run.schedule.threads, run.job.interruptible)
+
+
+cdef inline void sum_some_bins(void* context, int64_t task, Worker* worker) noexcept nogil:
     cdef const Counting* run = <const Counting*>context
-    cdef int64_t bins = run.schedule.table_bins
+    cdef int64_t bins = window_bins(&run.window)
     run.tables[worker.index].findings |= flush(
         run.job, run.tables, run.schedule.threads, part_start(bins, run.tasks, task),
         part_start(bins, run.tasks, task + 1), first_bin(run.job, &run.window), NULL,
     )
 
 
-cdef inline int count_privately(Counting* run) except -1 nogil:
-    # Rounded sums get fixed shares, so that they repeat from run to run. Others go to whoever is free.
-    cdef bint fixed_shares = run.job.cell in (FLOAT_SUM, DOUBLE_SUM) or run.schedule.threads == 1
-    run.tasks = run.schedule.threads * (1 if fixed_shares else TASKS_PER_THREAD)
-    share_out(fill_private_table, run, run.tasks, run.schedule.threads)
-    run.tasks = max(min(<int64_t>run.schedule.threads, run.schedule.table_bins // BLOCK), 1)
-    return share_out(sum_private_tables, run, run.tasks, run.schedule.threads)
+cdef inline int sum_private_tables(Counting* run) except -1 nogil:
+    cdef int64_t bins = window_bins(&run.window), threads = run.schedule.threads
+    cdef int64_t cells = bins * threads * run.schedule.copies * planes_in_use(run.job, False)
+    run.tasks = max(min(threads, bins // MIN_RANGE, cells // SUMMED_GRAIN), 1)
+    return share_out(sum_some_bins, run, run.tasks, threads, run.job.interruptible)
 
 
 cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) noexcept nogil:
@@ -186,21 +149,25 @@ cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) no
     cdef const BincountJob* job = run.job
     cdef Table* table = &run.tables[worker.index]
     cdef Window window = run.window
-    cdef int64_t end_row = window.first_row + part_start(window.rows, run.tasks, task + 1)
-    cdef int64_t start, stop, end = row_start(job, end_row, 0, job.tiling.num_values)
-    window.first_row += part_start(window.rows, run.tasks, task)
-    start = row_start(job, window.first_row, 0, job.tiling.num_values)
-    while window.first_row < end_row and not table.findings & ROW_OUTSIDE:
-        window.rows = min(run.schedule.table_bins // window.columns, end_row - window.first_row)
-        stop = end
-        if window.first_row + window.rows < end_row:
-            stop = row_start(job, window.first_row + window.rows, start, end)
-        add_entries(job, &window, start, stop, table)
+    cdef int64_t together = run.schedule.table_bins // window.columns, groups = ceil_div(window.rows, together)
+    cdef int64_t rows, row = window.first_row + together * part_start(groups, run.tasks, task)
+    cdef int64_t end_row = window.first_row + min(together * part_start(groups, run.tasks, task + 1), window.rows)
+    cdef int64_t stop, start = row_start(job, row, 0, job.tiling.num_values)
+    cdef int64_t end = row_start(job, end_row, 0, job.tiling.num_values)
+    while row < end_row and not table.findings & ROW_OUTSIDE:
+        rows = min(together, end_row - row)
+        if job.transposed and plane_rows(job) * job.values.run >= BLOCK:  # Only one plane's rows can interleave.
+            rows = min(rows, plane_rows(job) - row % plane_rows(job))
+        stop = row_start(job, row + rows, start, end) if row + rows < end_row else end
+        place_window(job, &window, row, rows, start, stop)
+        add_entries(job, &window, window.start, window.stop, table, worker)
+        if should_stop(worker, window_bins(&window)):
+            return
         flush_own(job, table, window_bins(&window), first_bin(job, &window), NULL)
-        window.first_row += window.rows
-        start = stop
+        row, start = row + rows, stop
 
 
 cdef inline int count_by_rows(Counting* run) except -1 nogil:
-    run.tasks = min(run.window.rows, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
-    return share_out(count_some_rows, run, run.tasks, run.schedule.threads)
+    cdef int64_t groups = ceil_div(run.window.rows, run.schedule.table_bins // run.window.columns)
+    run.tasks = min(groups, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
+    return share_out(count_some_rows, run, run.tasks, run.schedule.threads, run.job.interruptible)

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from cannops._ext.calls.call cimport Call, begin_call, kernel
+from cannops._ext.calls.call cimport Call, begin_call, copy_into, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, checked_count
 from cannops._ext.calls.counting cimport (
     Histogram, check_entries, checked_size, drops_invalid, new_histogram, read_values, read_weights, sum_dtype,
@@ -17,12 +17,13 @@ from cannops._base.arrays import LazyArrayError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.sparse import stored_entries, stored_weights
 from cannops._base.dtypes import INT64
-from cannops._ext.calls.counting import VALUE_DTYPES
+from cannops._ext.calls.counting import VALUE_DTYPES, overflow_error
 
 cnp.import_array()
 
 cdef enum:
-    SLAB_ENTRIES = 1 << 20  # So many entries, or starts of rows, are copied at a time where the kernel needs a copy.
+    SLAB_ROWS = 1 << 20  # The starts of so many rows are copied at a time.
+    FITTING_ENTRIES = 1 << 15  # From so many values on, a scan for the largest costs more than a guess.
 
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
 
@@ -80,12 +81,16 @@ cdef compute(x, weights, minlength, size, axis, bint binary_output, bint determi
 
         # Without an axis, the stored values of a sparse matrix are counted as one vector.
         shape = shape_of(values) if matrix is None or axis is None else matrix.shape
+        summation = summation_of(call, weights_dtype, binary_output, deterministic, precise)
+        if size is None and out is None and len(shape) == 1 and cnp.PyArray_SIZE(values) >= FITTING_ENTRIES:
+            result_dtype = rule(shape, values.descr, weights_dtype, 0, axis, dtype)[1]
+            if count_without_size(call, values, addends, result_dtype, summation, minlength):
+                return call.result()
         needed = needed_bins(values) if size is None else 0
         bins = size if size is not None else max(needed, minlength, length_of_rows(target))
         result_shape, dtype = rule(
             shape, values.descr, weights_dtype, bins, axis, dtype, None if target is None else target.descr
         )
-        summation = summation_of(call, weights_dtype, binary_output, deterministic, precise)
         try:
             histogram = new_histogram(call, result_shape, dtype, values.descr, summation, target)
         except MemoryError as error:
@@ -95,7 +100,7 @@ cdef compute(x, weights, minlength, size, axis, bint binary_output, bint determi
             histogram.count(histogram.bins, values, addends)
         elif matrix is None:
             axis = checked_axis(axis, shape)
-            count_dense_rows(histogram, histogram.bins, with_axis_last(values, axis), with_axis_last(addends, axis))
+            histogram.count(histogram.bins, with_axis_last(values, axis), with_axis_last(addends, axis))
         else:
             listed_rows = count_sparse_rows(histogram, matrix, 1 - checked_axis(axis, shape), addends)
         if histogram.may_have_invalid_entries and not drop:
@@ -134,10 +139,23 @@ cpdef int checked_axis(axis, tuple shape) except -1:
 
 cdef needed_bins(cnp.ndarray values):
     """Returns the number of bins that hold every value that is not negative."""
-    least, greatest = kernel("value_range")(values)  # The range has 0 in it, whether or not a value is 0.
-    if greatest:
-        return 2 if values.descr.type_num == cnp.NPY_BOOL else greatest + 1
-    return int(cnp.PyArray_SIZE(values) > 0 and (least == 0 or values.max() == 0))
+    greatest = kernel("value_range")(values)[1]
+    if greatest < 0 or not cnp.PyArray_SIZE(values):
+        return 0
+    return min(greatest, 1) + 1 if values.descr.type_num == cnp.NPY_BOOL else greatest + 1
+
+
+cdef bint count_without_size(Call call, cnp.ndarray values, cnp.ndarray weights, cnp.dtype dtype, int summation,
+                             minlength) except -1:
+    """Makes the call's result in one pass, if the kernel can guess how many bins will do. Returns whether it could."""
+    counted = kernel("bincount_fitting")(values, weights, dtype, summation, min(minlength, values.shape[0]))
+    if counted is None:
+        return False
+    bins, overflowed = counted
+    if overflowed:
+        raise overflow_error(dtype)
+    copy_into(call.allocate(bins.shape, dtype), bins)
+    return True
 
 
 cdef length_of_rows(cnp.ndarray out):
@@ -165,30 +183,6 @@ cdef cnp.ndarray with_axis_last(cnp.ndarray array, int axis):
     return new_view(array, array.data, array.descr, array.ndim, shape, strides)
 
 
-cdef count_dense_rows(Histogram histogram, cnp.ndarray bins, cnp.ndarray values, cnp.ndarray weights):
-    """Counts along the last axis. The kernel takes one strided run, so other rows are packed a slab at a time."""
-    cdef cnp.npy_intp start, step, entries = cnp.PyArray_SIZE(values)
-    if entries <= SLAB_ENTRIES or (is_one_run(values) and (weights is None or is_one_run(weights))):
-        bins = bins.reshape(cnp.PyArray_MultiplyList(bins.shape, bins.ndim - 1), bins.shape[bins.ndim - 1])
-        histogram.count(bins, values.reshape(-1), None if weights is None else weights.reshape(-1))
-        return
-    step = SLAB_ENTRIES // (entries // values.shape[0])
-    for start in range(0, values.shape[0], max(step, 1)):
-        part = slice(start, start + step) if step else start
-        count_dense_rows(histogram, bins[part], values[part], None if weights is None else weights[part])
-
-
-cdef bint is_one_run(cnp.ndarray array) noexcept:
-    """Tells whether reshape(-1) is a view."""
-    cdef int axis, inner = -1
-    for axis in range(array.ndim - 1, -1, -1):
-        if array.shape[axis] != 1:
-            if inner >= 0 and array.strides[axis] != array.shape[inner] * array.strides[inner]:
-                return False
-            inner = axis
-    return True
-
-
 cdef cnp.ndarray count_sparse_rows(Histogram histogram, matrix, int row_axis, cnp.ndarray weights):
     """Counts a sparse matrix for each index of `row_axis`. Returns each entry's row, if the matrix lists them."""
     values, positions, row_count = matrix.values, matrix.positions[row_axis], matrix.shape[row_axis]
@@ -202,11 +196,11 @@ cdef cnp.ndarray count_sparse_rows(Histogram histogram, matrix, int row_axis, cn
     error = ValueError(f"the index pointers of x must rise from 0 to its {len(values)} stored values")
     if positions.shape != (row_count + 1,) or positions[0] != 0 or positions[row_count] != len(values):
         raise error
-    for first in range(0, row_count, SLAB_ENTRIES):
-        starts = positions[first : first + SLAB_ENTRIES + 1].astype(INT64)  # A copy cannot change once checked.
+    for first in range(0, row_count, SLAB_ROWS):
+        starts = positions[first : first + SLAB_ROWS + 1].astype(INT64)  # A copy cannot change once checked.
         begin, end = starts[0], starts[len(starts) - 1]
         if begin < 0 or end > len(values) or (starts[1:] < starts[: len(starts) - 1]).any():
             raise error
         part = None if weights is None else weights[begin:end]
-        histogram.count(histogram.bins[first : first + SLAB_ENTRIES], values[begin:end], part, None, starts - begin)
+        histogram.count(histogram.bins[first : first + SLAB_ROWS], values[begin:end], part, None, starts - begin)
     return None

@@ -26,6 +26,12 @@
 #define CANNOPS_HAS_FMA 0
 #endif
 
+/* These stand for the return type void. The first keeps a function's arrays in its caller's registers. The second
+ * gives a loop all the registers, or keeps a rare path out of one, though Cython declares the function inline. */
+#define always_inlined __attribute__((always_inline)) void
+#define never_inlined __attribute__((noinline)) void
+#pragma GCC diagnostic ignored "-Wattributes"
+
 #define CACHE_LINE 64
 
 /* As a struct's first member, aligns it without taking room. */
@@ -35,6 +41,12 @@ static inline uint32_t float_bits(float x) { uint32_t bits; memcpy(&bits, &x, 4)
 static inline uint64_t double_bits(double x) { uint64_t bits; memcpy(&bits, &x, 8); return bits; }
 static inline float bits_float(uint32_t bits) { float x; memcpy(&x, &bits, 4); return x; }
 static inline double bits_double(uint64_t bits) { double x; memcpy(&x, &bits, 8); return x; }
+
+/* For numbers that threads share. The last two return what was there before. */
+#define shared_load(number) __atomic_load_n(number, __ATOMIC_ACQUIRE)
+#define shared_store(number, value) __atomic_store_n(number, value, __ATOMIC_RELEASE)
+#define shared_add(number, value) __atomic_fetch_add(number, value, __ATOMIC_ACQ_REL)
+#define shared_swap(number, value) __atomic_exchange_n(number, value, __ATOMIC_ACQ_REL)
 
 /* Round to nearest, keep subnormals and trap nothing, whatever the host program has set. */
 #if defined(__x86_64__)

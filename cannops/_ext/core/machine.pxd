@@ -9,6 +9,8 @@ cdef extern from "machine.h" nogil:
     enum: CACHE_LINE
     enum: HALF_LANES
 
+    ctypedef void always_inlined
+    ctypedef void never_inlined
     ctypedef struct CacheAligned:
         pass
 
@@ -16,6 +18,11 @@ cdef extern from "machine.h" nogil:
     uint64_t double_bits(double x)
     float bits_float(uint32_t bits)
     double bits_double(uint64_t bits)
+
+    int64_t shared_load(const int64_t* number)
+    void shared_store(int64_t* number, int64_t value)
+    int64_t shared_add(int64_t* number, int64_t value)
+    int64_t shared_swap(int64_t* number, int64_t value)
 
     ctypedef struct FloatMode:
         pass

@@ -87,12 +87,14 @@ cdef inline double round_to_multiple(double x, int exponent) noexcept nogil:
 # Before AVX-512, x86 has no vector conversion between doubles and unsigned or 64-bit integers.
 # These go through the significand of 2^52 instead.
 
-cdef inline double uint52_to_double(uint64_t x) noexcept nogil:
-    return bits_double(x | double_bits(two_to(52))) - two_to(52)
+cdef inline double scaled_double(uint64_t x, int exponent) noexcept nogil:
+    """Returns x * 2^exponent, for x below 2^52."""
+    return bits_double(x | double_bits(two_to(52 + exponent))) - two_to(52 + exponent)
 
 
-cdef inline uint64_t double_to_uint52(double integral) noexcept nogil:
-    return double_bits(integral + two_to(52)) - double_bits(two_to(52))
+cdef inline uint64_t unscaled_integer(double x, int exponent) noexcept nogil:
+    """Undoes scaled_double."""
+    return double_bits(x + two_to(52 + exponent)) - double_bits(two_to(52 + exponent))
 
 
 cdef inline uint64_t double_to_int51(double integral) noexcept nogil:

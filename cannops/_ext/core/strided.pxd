@@ -4,10 +4,14 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from cannops._ext.core.machine cimport CACHE_LINE, prefetch
+from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, trailing_zeros
+from cannops._ext.core.numbers cimport word
+from cannops._ext.core.vectors cimport vrow, zipped
 
 cdef enum:
     PREFETCH_BYTES = 1024
+    SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
     MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
 
@@ -29,13 +33,6 @@ ctypedef fused sized:
     uint64_t
     Bytes16
     Bytes32
-
-
-cdef inline void prefetch_bytes(const char* start, int64_t size) noexcept nogil:
-    cdef int64_t offset = 0
-    while offset < size:
-        prefetch(start + offset)
-        offset += CACHE_LINE
 
 
 cdef inline int64_t scattered_run(int64_t item, int64_t length, int64_t inner_stride,
@@ -77,6 +74,45 @@ cdef inline void copy_row(char* to, const char* source, int64_t item, CopyAxis i
             memcpy(to + i * inner.to_stride, source + i * inner.from_stride, item)
 
 
+cdef inline always_inlined transpose_square(char* to, int64_t to_stride, const char* source, int64_t from_stride,
+                                            int item) noexcept nogil:
+    """Zipping the upper half of the rows with the lower, once for each bit of an index, transposes a square."""
+    cdef vrow rows[SQUARE_BYTES]
+    cdef vrow zips[SQUARE_BYTES]
+    cdef int k, _bit, side = SQUARE_BYTES // item
+    for k in range(side):
+        memcpy(&rows[k], source + k * from_stride, SQUARE_BYTES)
+    for _bit in range(trailing_zeros(side)):
+        for k in range(side):
+            zips[k] = zipped(rows[k // 2], rows[k // 2 + side // 2], item, k % 2)
+        for k in range(side):
+            rows[k] = zips[k]
+    for k in range(side):
+        memcpy(to + k * to_stride, &rows[k], SQUARE_BYTES)
+
+
+cdef inline void transpose_plane(const word* _item, char* to, const char* source, CopyAxis packed_to,
+                                 CopyAxis packed_from) noexcept nogil:
+    """Copies a plane that is packed along one axis in the target and along the other in the source."""
+    cdef int64_t i, j, side = SQUARE_BYTES // sizeof(word)
+    cdef int64_t row, far_run = scattered_run(sizeof(word), packed_from.length, sizeof(word), packed_to.from_stride)
+    for i in range(packed_to.length // side):
+        for row in range((i + 1) * side if i else 0, min((i + 2) * side, packed_to.length)):
+            prefetch_bytes(source + row * packed_to.from_stride, far_run)
+        for j in range(packed_from.length // side):
+            transpose_square(to + i * SQUARE_BYTES + j * side * packed_from.to_stride, packed_from.to_stride,
+                             source + j * SQUARE_BYTES + i * side * packed_to.from_stride, packed_to.from_stride,
+                             sizeof(word))
+
+
+cdef inline bint transposes(int64_t item, CopyAxis packed_to, CopyAxis packed_from) noexcept nogil:
+    """Tells whether these axes of a copy make whole squares for transpose_plane."""
+    return (
+        item in (1, 2, 4, 8) and packed_to.to_stride == item and packed_from.from_stride == item
+        and (packed_to.length * item | packed_from.length * item) % SQUARE_BYTES == 0
+    )
+
+
 cdef inline void copy_plane(char* to, const char* source, int64_t item, CopyAxis inner,
                             CopyAxis outer) noexcept nogil:
     cdef int64_t to_run = scattered_run(item, inner.length, inner.to_stride, outer.to_stride)
@@ -94,11 +130,19 @@ cdef inline void copy_nest(char* to, const char* source, int64_t item, const Cop
                            int rank) noexcept nogil:
     cdef int64_t i
     cdef CopyAxis last = axes[rank - 1]
-    if rank == 2:
-        copy_plane(to, source, item, axes[0], last)
-    else:
+    if rank > 2:
         for i in range(last.length):
             copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
+    elif not transposes(item, axes[0], last):
+        copy_plane(to, source, item, axes[0], last)
+    elif item == 1:
+        transpose_plane(<uint8_t*>NULL, to, source, axes[0], last)
+    elif item == 2:
+        transpose_plane(<uint16_t*>NULL, to, source, axes[0], last)
+    elif item == 4:
+        transpose_plane(<uint32_t*>NULL, to, source, axes[0], last)
+    else:
+        transpose_plane(<uint64_t*>NULL, to, source, axes[0], last)
 
 
 cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
@@ -115,7 +159,13 @@ cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis
         item, axes, rank = sizeof(Bytes32), axes + 1, rank - 1  # A fractal's row moves as one item.
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
-    if item < WIDE_ITEM:
+    for k in range(1, rank):
+        if axes[k].to_stride == item:
+            axes[0], axes[k] = axes[k], axes[0]
+    for k in range(1, rank):
+        if axes[k].from_stride == item:
+            axes[1], axes[k] = axes[k], axes[1]
+    if item < WIDE_ITEM and not transposes(item, axes[0], axes[1]):
         for k in range(1, rank):
             if inner_loop_cost(axes[k]) < inner_loop_cost(axes[0]):
                 axes[0], axes[k] = axes[k], axes[0]

@@ -8,9 +8,14 @@ from cannops._ext.core.operands cimport Operand
 cdef enum:
     MAX_OPERANDS = 3
     MAX_AXES = 64 + 8  # NumPy allows 64, and the nested boxes of a tile add the rest.
+    STRIP_WIDTH = 32  # The bytes in a row of a fractal.
 
 # Computes n elements. `runs` has a packed, native run of each operand, and `thread` may index scratch memory.
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
+
+# Computes `rows` runs of STRIP_WIDTH bytes. Each operand's are its `strides` apart, and the memory that is
+# wanted next lies its `ahead` further on.
+ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil
 
 cdef struct Axis:
     int64_t length
@@ -19,8 +24,10 @@ cdef struct Axis:
 
 cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0.
+    StripLeaf strip_leaf  # It is optional, and needs operands of one item size.
     void* context
     bint writes  # Operand 0 is a result.
+    bint interruptible
     bint streams  # Operand 0 is too large for the cache and is not read.
     int operand_count
     Operand operands[MAX_OPERANDS]
@@ -28,6 +35,7 @@ cdef struct Walk:
     Axis axes[MAX_AXES]
     # run_walk sets these.
     bint in_place  # Every block is a usable run of every operand.
+    bint in_strips  # Every block is a few strips, which axis 1 crosses and axis 2 goes down.
     int64_t blocks
     int64_t tasks
 

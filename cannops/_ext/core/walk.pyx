@@ -13,7 +13,7 @@ from cannops._ext.core.machine cimport CACHE_LINE, finish_streaming, stream_line
 from cannops._ext.core.numbers cimport ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
 from cannops._ext.core.strided cimport MAX_BLOCK_AXES, WIDE_ITEM, CopyAxis, copy_block, swap_bytes
-from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, team_size
+from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, should_stop, team_size
 
 cnp.import_array()
 
@@ -21,7 +21,9 @@ cdef enum:
     BLOCK_BYTES = 16384  # The room for a block of the widest operand.
     MIN_RUN = 64  # Runs of fewer elements are gathered into blocks.
     MAX_RUN = 1 << 14
-    SOURCE_STREAMS = 8
+    SOURCE_STREAMS = 8  # A cache set holds so many lines.
+    STRIP_ROWS = 64
+    BLOCK_STRIPS = 16
     STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
     COPY_GRAIN_BYTES = 1 << 17
 
@@ -30,9 +32,11 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     """Starts a walk over `arrays`, with no axes yet."""
     cdef int k
     walk.leaf = leaf
+    walk.strip_leaf = NULL
     walk.context = context
     walk.writes = writes
     walk.streams = False
+    walk.interruptible = True
     walk.operand_count = len(arrays)
     walk.rank = 0
     for k in range(walk.operand_count):
@@ -107,6 +111,38 @@ cdef int fastest_axis(const Walk* walk, int operand, int64_t slower_than) noexce
     return fastest
 
 
+cdef int64_t widest_stride(const Axis* axis) noexcept nogil:
+    cdef int64_t widest = 0
+    cdef int k
+    for k in range(MAX_OPERANDS):
+        widest = max(widest, llabs(axis.stride[k]))
+    return widest
+
+
+cdef void shape_strips(Walk* walk) noexcept nogil:
+    """Goes down the axis with the shortest steps, and across the next shortest that some operand is packed along.
+
+    So a fractal layout and a plain one are both read where they lie, in whole cache lines.
+    """
+    cdef Axis* axes = walk.axes
+    cdef int k, operand
+    if walk.rank == 2:
+        add_axis(walk, 1, 0, 0, 0)
+        axes[1], axes[2] = axes[2], axes[1]
+    for k in range(1, walk.rank):
+        axes[k].extent = 1
+        if axes[k].length > 1 and widest_stride(&axes[k]) < widest_stride(&axes[2]):
+            axes[2], axes[k] = axes[k], axes[2]
+    for k in range(3, walk.rank):
+        for operand in range(walk.operand_count):
+            if axes[k].stride[operand] == axes[0].length * axes[0].stride[operand]:
+                axes[1], axes[k] = axes[k], axes[1]
+                break
+    axes[0].extent = axes[0].length
+    axes[1].extent = min(axes[1].length, <int64_t>BLOCK_STRIPS)
+    axes[2].extent = min(axes[2].length, <int64_t>STRIP_ROWS)
+
+
 cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
     cdef int64_t others, wanted, capacity, widest = 1, volume = 1
@@ -114,6 +150,13 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     for k in range(walk.rank):
         axes[k].extent = 1
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
+    walk.in_strips = (
+        walk.strip_leaf != NULL and not walk.in_place and runs_are_packed(walk)
+        and axes[0].length * walk.operands[0].item % STRIP_WIDTH == 0
+    )
+    if walk.in_strips:
+        shape_strips(walk)
+        return
     if walk.in_place:
         axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
         return
@@ -188,6 +231,20 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
         transfer(walk, 0, extents, corners[0], runs[0], n, True)
 
 
+cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
+    cdef char* runs[MAX_OPERANDS]
+    cdef int64_t ahead[MAX_OPERANDS]
+    cdef int64_t across, strip
+    cdef int k
+    for k in range(walk.operand_count):  # The next strip may share its cache lines with this one.
+        ahead[k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
+    for across in range(extents[1]):
+        for strip in range(extents[0] * walk.operands[0].item // STRIP_WIDTH):
+            for k in range(walk.operand_count):
+                runs[k] = corners[k] + across * walk.axes[1].stride[k] + strip * STRIP_WIDTH
+            walk.strip_leaf(runs, extents[2], walk.axes[2].stride, ahead)
+
+
 cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
     """Computes a run of operands of one item size, and writes its whole cache lines past the cache."""
     cdef uint64_t buffer[STREAMED_BYTES >> 3]
@@ -225,13 +282,16 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
     cdef int64_t position[MAX_AXES]
     cdef int64_t extents[MAX_AXES]
     cdef char* corners[MAX_OPERANDS]
-    cdef int64_t across, _block, first = part_start(walk.blocks, walk.tasks, task), rest = first
+    cdef int64_t across, block, volume = 1, first = part_start(walk.blocks, walk.tasks, task), rest = first
     cdef int k, axis, thread = worker.index
     for axis in range(walk.rank):
         across = ceil_div(axes[axis].length, axes[axis].extent)
         position[axis] = rest % across * axes[axis].extent
         rest //= across
-    for _block in range(first, part_start(walk.blocks, walk.tasks, task + 1)):
+        volume *= axes[axis].extent
+    for block in range(first, part_start(walk.blocks, walk.tasks, task + 1)):
+        if block > first and should_stop(worker, volume):
+            break
         for axis in range(walk.rank):
             extents[axis] = min(axes[axis].extent, axes[axis].length - position[axis])
         for k in range(walk.operand_count):
@@ -240,6 +300,8 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
                 corners[k] += position[axis] * axes[axis].stride[k]
         if not walk.leaf:
             move_block(walk, extents, corners)
+        elif walk.in_strips:
+            compute_strips(walk, extents, corners)
         elif walk.in_place and walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES:
             stream_run(walk, corners, extents[0], thread)
         elif walk.in_place:
@@ -280,7 +342,7 @@ cdef int run_walk(Walk* walk, int threads) except -1 nogil:
     for k in range(walk.rank):
         walk.blocks *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
     walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * TASKS_PER_THREAD)
-    return share_out(walk_task, walk, walk.tasks, threads)
+    return share_out(walk_task, walk, walk.tasks, threads, walk.interruptible)
 
 
 cpdef copy_array(cnp.ndarray target, cnp.ndarray source):

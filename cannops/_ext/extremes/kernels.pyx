@@ -11,10 +11,12 @@ ISA = CANNOPS_COMPILED_ISA.decode()
 
 
 def value_range(cnp.ndarray integers not None):
-    """Returns the least and the greatest value, with 0 among them; uint64 is capped at 2^63 - 1."""
-    cdef Extremes found = find_extremes(integers)
-    return min(found.low, 0), max(found.high, 0)
+    """Returns the least and the greatest value, or (0, 0) if there is none. uint64 is capped at 2^63 - 1."""
+    cdef Extremes found = find_extremes(integers, True)
+    if found.low > found.high:
+        return 0, 0
+    return found.low, found.high
 
 
 def all_finite(cnp.ndarray floats not None):
-    return not find_extremes(floats).nonfinite
+    return not find_extremes(floats, True).nonfinite

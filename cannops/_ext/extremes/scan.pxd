@@ -98,7 +98,7 @@ cdef inline void scan_leaf(void* context, char** runs, int64_t n, int thread) no
         scan_short_floats(run, kind, n, found)
 
 
-cdef inline Extremes find_extremes(cnp.ndarray array) except *:
+cdef inline Extremes find_extremes(cnp.ndarray array, bint interruptible) except *:
     """Returns the range of integers, with uint64 capped at 2^63 - 1, or of float32 or float64 exponents.
 
     If there are none, low is above high.
@@ -108,6 +108,7 @@ cdef inline Extremes find_extremes(cnp.ndarray array) except *:
     cdef int k, threads = team_size(cnp.PyArray_SIZE(array), SCAN_GRAIN)
     start_walk(&walk, scan_leaf, &scan, (array,), False)
     add_array_axes(&walk, (array,))
+    walk.interruptible = interruptible
     scan.kind = walk.operands[0].kind
     with nogil:
         for k in range(threads):

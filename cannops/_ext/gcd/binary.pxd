@@ -1,11 +1,13 @@
 # The binary gcd: for single pairs, and for groups of bytes.
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memset
+from libc.stdint cimport uint64_t
+from libc.string cimport memcpy
 
-from cannops._ext.core.convert cimport GROUP
-from cannops._ext.core.machine cimport CacheAligned, trailing_zeros
-from cannops._ext.core.numbers cimport U8, Kind, bit_length
+from cannops._ext.core.machine cimport trailing_zeros
+from cannops._ext.core.numbers cimport U8, Kind, bit_length, precision
+from cannops._ext.core.vectors cimport (
+    VECTOR_BYTES, bytes_equal, bytes_of, excess_bytes, least_bytes, mean_bytes, selected_bytes, vuint8,
+)
 
 
 cdef inline uint64_t gcd_pair(uint64_t a, uint64_t b) noexcept nogil:
@@ -24,39 +26,39 @@ cdef inline uint64_t gcd_pair(uint64_t a, uint64_t b) noexcept nogil:
 # A step halves b, or replaces an odd b by half the difference and a by the smaller. Either way the gcd stays
 # and a * b is at least halved. Once a * b is below 6, the smaller divides the larger.
 
-cdef struct ByteLanes:
-    CacheAligned _aligned
-    uint8_t a[GROUP]
-    uint8_t b[GROUP]
-    uint8_t unit[GROUP]
+cdef enum:
+    BYTE_CHAINS = 4  # So many pairs of vectors step together. With its units, each takes three registers.
+    BYTE_BATCH = BYTE_CHAINS * VECTOR_BYTES
+    FINISHED_PRODUCT = 6
 
 
-cdef inline void load_bytes(const uint8_t* values, Kind kind, int64_t n, uint8_t* magnitudes) noexcept nogil:
-    cdef uint8_t unless_unsigned = 0xff if kind == U8 else 0
-    cdef int64_t i
-    for i in range(n):
-        magnitudes[i] = min(values[i], <uint8_t>(<uint8_t>-values[i] | unless_unsigned))
-    if n < GROUP:
-        memset(magnitudes + n, 0, GROUP - n)
+cdef inline vuint8 load_magnitude_bytes(const char* values, Kind kind) noexcept nogil:
+    cdef vuint8 lanes
+    memcpy(&lanes, values, VECTOR_BYTES)
+    return least_bytes(lanes, (bytes_of(0) - lanes) | bytes_of(0xff if kind == U8 else 0))
 
 
-cdef inline void gcd_bytes(ByteLanes* lanes, int largest_product) noexcept nogil:
-    """Leaves the gcd in a."""
-    cdef uint8_t a, b, either, swap, odd, subtrahend, smaller
-    cdef int i, _step
-    for i in range(GROUP):
-        a, b = lanes.a[i], lanes.b[i]
-        either = a | b
-        lanes.unit[i] = either & <uint8_t>-either
-        swap = 0 if <uint8_t>(a & lanes.unit[i]) else a ^ b
-        lanes.a[i], lanes.b[i] = a ^ swap, b ^ swap
-    for _step in range(bit_length(largest_product // 6)):
-        for i in range(GROUP):
-            a, b = lanes.a[i], lanes.b[i]
-            odd = b & lanes.unit[i]
-            subtrahend = a if odd else 0
-            smaller = min(subtrahend, b)
-            lanes.a[i] = a - subtrahend + smaller
-            lanes.b[i] = <uint8_t>(max(subtrahend, b) - smaller) >> 1
-    for i in range(GROUP):
-        lanes.a[i] = min(<uint8_t>(lanes.a[i] - 1), <uint8_t>(lanes.b[i] - 1)) + 1  # the smaller, unless it is 0
+cdef inline void gcd_bytes(const char* x1, Kind kind1, const char* x2, Kind kind2, char* out) noexcept nogil:
+    """Writes the gcds of BYTE_BATCH pairs of int8 or uint8 values, as uint8."""
+    cdef vuint8 a[BYTE_CHAINS]
+    cdef vuint8 b[BYTE_CHAINS]
+    cdef vuint8 unit[BYTE_CHAINS]
+    cdef vuint8 either, swap, subtrahend, excess, zero = bytes_of(0), one = bytes_of(1)
+    cdef int k, _step
+    for k in range(BYTE_CHAINS):
+        a[k] = load_magnitude_bytes(x1 + k * VECTOR_BYTES, kind1)
+        b[k] = load_magnitude_bytes(x2 + k * VECTOR_BYTES, kind2)
+        either = a[k] | b[k]
+        unit[k] = either & (zero - either)
+        swap = (a[k] ^ b[k]) & bytes_equal(a[k] & unit[k], zero)
+        a[k] = a[k] ^ swap
+        b[k] = b[k] ^ swap
+    for _step in range(bit_length((1 << (precision(kind1) + precision(kind2))) // FINISHED_PRODUCT)):
+        for k in range(BYTE_CHAINS):
+            subtrahend = selected_bytes(a[k], b[k] & unit[k])
+            excess = excess_bytes(subtrahend, b[k])
+            b[k] = mean_bytes(excess, excess_bytes(b[k], subtrahend))
+            a[k] = a[k] - excess
+    for k in range(BYTE_CHAINS):
+        either = least_bytes(a[k] - one, b[k] - one) + one  # This is the smaller, unless that is 0.
+        memcpy(out + k * VECTOR_BYTES, &either, VECTOR_BYTES)

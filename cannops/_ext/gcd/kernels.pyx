@@ -3,21 +3,21 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, frexp, isfinite, ldexp, trunc
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from cannops._ext.core.convert cimport GROUP, store_doubles, store_unsigned
+from cannops._ext.core.convert cimport store_doubles, store_unsigned
+from cannops._ext.core.lookahead cimport Lookahead
 from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA, trailing_zeros
-from cannops._ext.core.numbers cimport F64, Kind, ceil_div, is_integer, item_size, precision, two_to
+from cannops._ext.core.numbers cimport F64, Kind, ceil_div, is_integer, item_size, two_to
 from cannops._ext.core.operands cimport Operand, kind_of
 from cannops._ext.core.overlap cimport apart_from
-from cannops._ext.core.strided cimport prefetch_bytes
 from cannops._ext.core.structs cimport GCD_MAX_RANK, GcdTilingData
 from cannops._ext.core.threads cimport team_size
 from cannops._ext.core.walk cimport (
     MAX_OPERANDS, Axis, Walk, add_array_axes, add_axis, run_walk, start_walk, walk_length,
 )
-from cannops._ext.gcd.binary cimport ByteLanes, gcd_bytes, load_bytes
-from cannops._ext.gcd.euclid cimport Magnitudes
+from cannops._ext.gcd.binary cimport BYTE_BATCH, gcd_bytes
+from cannops._ext.gcd.euclid cimport BATCH, GCD_GROUP, Magnitudes, is_wide, magnitude_at
 from cannops._ext.gcd.loading cimport load_integers, load_magnitudes, store_magnitudes
 from cannops._ext.gcd.magnitudes cimport gcd_magnitudes
 
@@ -27,29 +27,22 @@ __all__ = ["gcd", "gcd_tiled"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
-    GCD_GRAIN_BYTES = 1 << 15  # of both operands
+    GCD_GRAIN_BYTES = 1 << 15  # It counts both operands.
 
 cdef struct GcdKinds:
     Kind y, x1, x2, promoted
 
 cdef struct GcdJob:
-    GcdTilingData tiling  # the last axes, as the device reads them
+    GcdTilingData tiling  # It has the last axes, as the device reads them.
     # What only the CPU takes:
-    int64_t x1_unit, x2_unit  # bytes in a stride of 1
+    int64_t x1_unit, x2_unit  # The bytes in a stride of 1.
     int64_t y_strides[GCD_MAX_RANK]
     GcdKinds kinds
-    Walk walk  # the operands, and any axes before the tiling's
-
-
-cdef void gcd_padded(Magnitudes* x, Magnitudes* y, int64_t n) noexcept nogil:
-    cdef int64_t i
-    for i in range(n, GROUP):
-        x.low[i] = x.high[i] = y.low[i] = y.high[i] = 0
-    gcd_magnitudes(x, y)
+    Walk walk  # It has the operands, and any axes before the tiling's.
 
 
 cdef void split_off_twos(const double* values, int64_t n, Magnitudes* odd, int* twos) noexcept nogil:
-    """Each whole magnitude as odd * 2^twos. Zero, and what is not finite, gives 0 with more twos than any."""
+    """Writes each magnitude as odd * 2^twos. Zero, and what is not finite, is 0 with more twos than any."""
     cdef uint64_t significand
     cdef int exponent
     cdef int64_t i
@@ -64,20 +57,21 @@ cdef void split_off_twos(const double* values, int64_t n, Magnitudes* odd, int* 
         odd.bound |= significand
 
 
-cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char* out) noexcept nogil:
-    """For floats of any size: the gcd of the odd parts, times the common power of two."""
+cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char* out,
+                   Lookahead* ahead) noexcept nogil:
+    """Takes floats of any size: their gcd is that of the odd parts, times the common power of two."""
     cdef Magnitudes x, y
-    cdef int a_twos[GROUP]
-    cdef int b_twos[GROUP]
-    cdef double results[GROUP]
+    cdef int a_twos[GCD_GROUP]
+    cdef int b_twos[GCD_GROUP]
+    cdef double results[GCD_GROUP]
     cdef uint64_t odd, wrapped
     cdef int64_t i
     cdef int twos
     split_off_twos(a, n, &x, a_twos)
     split_off_twos(b, n, &y, b_twos)
-    gcd_padded(&x, &y, n)
+    gcd_magnitudes(&x, &y, n, ahead)
     for i in range(n):
-        odd, twos = <uint64_t>x.high[i] << 32 | x.low[i], min(a_twos[i], b_twos[i])
+        odd, twos = magnitude_at(&x, i, is_wide(&x)), min(a_twos[i], b_twos[i])
         results[i] = ldexp(<double>odd, twos) if isfinite(a[i]) and isfinite(b[i]) else NAN
         wrapped = odd << twos if twos < 64 else 0
         x.low[i], x.high[i] = <uint32_t>wrapped, <uint32_t>(wrapped >> 32)
@@ -87,52 +81,57 @@ cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char*
         store_doubles(results, n, kind, out)
 
 
-cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y) noexcept nogil:
+cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y,
+                    Lookahead* ahead) noexcept nogil:
     cdef Magnitudes a, b
-    cdef double huge_a[GROUP]
-    cdef double huge_b[GROUP]
+    cdef double huge_a[GCD_GROUP]
+    cdef double huge_b[GCD_GROUP]
     cdef bint a_fits = load_magnitudes(x1, kinds.x1, kinds.promoted, n, &a, huge_a)
     cdef bint b_fits = load_magnitudes(x2, kinds.x2, kinds.promoted, n, &b, huge_b)
     if a_fits and b_fits:
-        gcd_padded(&a, &b, n)
+        gcd_magnitudes(&a, &b, n, ahead)
         store_magnitudes(&a, n, kinds.y, y)
         return
     if a_fits:
         store_magnitudes(&a, n, F64, <char*>huge_a)
     if b_fits:
         store_magnitudes(&b, n, F64, <char*>huge_b)
-    gcd_huge(huge_a, huge_b, n, kinds.y, y)
+    gcd_huge(huge_a, huge_b, n, kinds.y, y, ahead)
 
 
-cdef void gcd_byte_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y) noexcept nogil:
-    cdef ByteLanes lanes
+cdef void gcd_byte_run(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y) noexcept nogil:
+    cdef char padded[2][BYTE_BATCH]
+    cdef uint8_t gcds[BYTE_BATCH]
     cdef Magnitudes widened
-    load_bytes(<const uint8_t*>x1, kinds.x1, n, lanes.a)
-    load_bytes(<const uint8_t*>x2, kinds.x2, n, lanes.b)
-    gcd_bytes(&lanes, 1 << (precision(kinds.x1) + precision(kinds.x2)))
-    if item_size(kinds.y) == 1:
-        memcpy(y, lanes.a, n)
-    else:
-        load_integers(<const uint8_t*>lanes.a, n, &widened)
-        store_magnitudes(&widened, n, kinds.y, y)
+    cdef int64_t count, y_item = item_size(kinds.y)
+    while n:
+        count = min(n, <int64_t>BYTE_BATCH)
+        if count < BYTE_BATCH:
+            memset(padded, 0, sizeof(padded))
+            x1, x2 = <const char*>memcpy(padded[0], x1, count), <const char*>memcpy(padded[1], x2, count)
+        gcd_bytes(x1, kinds.x1, x2, kinds.x2, y if y_item == 1 and count == BYTE_BATCH else <char*>gcds)
+        if y_item > 1 or count < BYTE_BATCH:
+            load_integers(<const uint8_t*>gcds, count, &widened)
+            store_magnitudes(&widened, count, kinds.y, y)
+        x1, x2, y, n = x1 + count, x2 + count, y + count * y_item, n - count
 
 
 cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:
     cdef const GcdKinds* kinds = <const GcdKinds*>context
-    cdef int y_item = item_size(kinds.y), x1_item = item_size(kinds.x1), x2_item = item_size(kinds.x2)
-    cdef int64_t count, start = 0
+    cdef int64_t items[3]
+    cdef Lookahead ahead
+    cdef int64_t start = 0
+    cdef int k
+    items[0], items[1], items[2] = item_size(kinds.y), item_size(kinds.x1), item_size(kinds.x2)
+    if items[1] == items[2] == 1:
+        gcd_byte_run(kinds, runs[1], runs[2], n, runs[0])
+        return
     while start < n:
-        count = min(n - start, <int64_t>GROUP)
-        # Between groups the processor stops fetching ahead. For wider items, asking it to stalls as long.
-        if x1_item + x2_item <= 4:
-            prefetch_bytes(runs[1] + (start + GROUP) * x1_item, GROUP * x1_item)
-            prefetch_bytes(runs[2] + (start + GROUP) * x2_item, GROUP * x2_item)
-        if x1_item == x2_item == 1:
-            gcd_byte_group(kinds, runs[1] + start, runs[2] + start, count, runs[0] + start * y_item)
-        else:
-            gcd_group(kinds, runs[1] + start * x1_item, runs[2] + start * x2_item, count,
-                      runs[0] + start * y_item)
-        start += count
+        for k in range(3):
+            ahead.next[k], ahead.step[k] = runs[k] + (start + GCD_GROUP) * items[k], BATCH * items[k]
+        gcd_group(kinds, runs[1] + start * items[1], runs[2] + start * items[2], min(n - start, <int64_t>GCD_GROUP),
+                  runs[0] + start * items[0], &ahead)
+        start += GCD_GROUP
 
 
 cdef int run_gcd(GcdJob* job) except -1 nogil:

@@ -4,13 +4,13 @@ from libc.math cimport fabs, fabsf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from cannops._ext.core.convert cimport GROUP, as_doubles, as_floats, store_unsigned
+from cannops._ext.core.convert cimport as_doubles, as_floats, store_unsigned
 from cannops._ext.core.machine cimport bits_float, double_bits, float_bits
 from cannops._ext.core.numbers cimport (
-    F16, F64, I16, I32, I8, U16, U32, U64, U8, Kind, bit_length, double_to_uint52, integer, is_integer, precision,
-    real, round_to_multiple, two_to,
+    F16, F64, I16, I32, I8, U16, U32, U64, U8, Kind, bit_length, integer, is_integer, precision, real,
+    round_to_multiple, two_to, unscaled_integer,
 )
-from cannops._ext.gcd.euclid cimport Magnitudes, is_wide
+from cannops._ext.gcd.euclid cimport GCD_GROUP, Magnitudes, is_wide
 
 
 cdef inline void load_integers(const integer* values, int64_t n, Magnitudes* out) noexcept nogil:
@@ -52,7 +52,7 @@ cdef inline void load_integer_kind(const char* run, Kind kind, int64_t n, Magnit
 
 
 cdef inline bint load_small_floats(const real* values, int64_t n, Magnitudes* out) noexcept nogil:
-    """Whether all magnitudes were below 2^31."""
+    """Returns whether all magnitudes were below 2^31."""
     cdef real magnitude, limit = two_to(31)
     cdef uint32_t bound = 0
     cdef int64_t i
@@ -71,7 +71,7 @@ cdef inline double floor_small(double x) noexcept nogil:
 
 
 cdef inline bint load_large_floats(const double* values, int64_t n, Magnitudes* out) noexcept nogil:
-    """Whether all magnitudes were below 2^64."""
+    """Returns whether all magnitudes were below 2^64."""
     cdef double magnitude, upper
     cdef uint64_t number, beyond = 0, bound = 0
     cdef int64_t i
@@ -79,7 +79,7 @@ cdef inline bint load_large_floats(const double* values, int64_t n, Magnitudes* 
         magnitude = fabs(values[i])
         beyond |= double_bits(0.0 if magnitude < two_to(64) else 1.0)
         upper = floor_small(magnitude * two_to(-32))
-        number = double_to_uint52(upper) << 32 | double_to_uint52(floor_small(magnitude - upper * two_to(32)))
+        number = unscaled_integer(upper, 0) << 32 | unscaled_integer(floor_small(magnitude - upper * two_to(32)), 0)
         out.low[i], out.high[i] = <uint32_t>number, <uint32_t>(number >> 32)
         bound |= number
     out.bound = bound
@@ -94,7 +94,7 @@ cdef inline void store_magnitudes(const Magnitudes* x, int64_t n, Kind kind, cha
 
 
 cdef inline void round_small_magnitudes(Magnitudes* x, int64_t n, int bits) noexcept nogil:
-    """To nearest even, for magnitudes that are exact in float32."""
+    """Rounds magnitudes that are exact in float32 to `bits` significant bits, to nearest even."""
     cdef uint32_t pattern, bound = 0, dropped = 24 - bits, below_half = (1 << dropped >> 1) - 1
     cdef int64_t i
     for i in range(n):
@@ -108,14 +108,14 @@ cdef inline void round_small_magnitudes(Magnitudes* x, int64_t n, int bits) noex
 cdef inline bint load_magnitudes(const char* run, Kind kind, Kind promoted, int64_t n, Magnitudes* out,
                                  double* huge) noexcept nogil:
     """Fills `out`; or `huge`, returning False, if a promoted value is not finite or reaches 2^64."""
-    cdef double rounded[GROUP]
-    cdef float widened[GROUP]
+    cdef double rounded[GCD_GROUP]
+    cdef float widened[GCD_GROUP]
     cdef const double* doubles
     if is_integer(kind):
         load_integer_kind(run, kind, n, out)
         if is_integer(promoted) or bit_length(out.bound) <= precision(promoted):
             return True
-        if bit_length(out.bound) <= (15 if promoted == F16 else 24):  # and so cannot round to infinity
+        if bit_length(out.bound) <= (15 if promoted == F16 else 24):  # These cannot round to infinity.
             round_small_magnitudes(out, n, precision(promoted))
             return True
         store_magnitudes(out, n, promoted, <char*>rounded)

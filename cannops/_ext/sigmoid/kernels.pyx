@@ -1,21 +1,30 @@
 # sigmoid(x) = 1 / (1 + exp(-x)), with relative accuracy in both tails.
 #
-# Method. Write exp(-x) = 2^n (1 + p), with p = expm1(r), |r| <= ln(2) / 2, from its Taylor series. With
-# t = c 2^n, for a small power of two c that keeps t finite,
-#     sigmoid(x) = c / (max(c, t) + (min(c, t) + t p)).
-# exp itself is never rounded. The rounding of the outer sum is recovered and taken out of the quotient, and the
-# factor c comes last, so that subnormal results are as good as others.
-# Error: below 2 ulp. The 16-bit types read a table, rounded once from float64.
+# Method. Write exp(-x) = 2^n (1 + p), with p = expm1(r), |r| <= ln(2) / 2, from a polynomial. With t = c 2^n, for
+# a small power of two c that keeps t finite,
+#     sigmoid(x) = c / ((c + t) + t p).
+# exp itself is never rounded, and t p is exact. What the denominator loses to rounding is recovered and taken out
+# of the quotient, for which a rough reciprocal will do. c divides last, so subnormal results are as good as others.
+#
+# Error. The division and the correction cost 1/2 ulp each, and the error of p less than 1. So the error is below
+# 2 ulp. The 16-bit types read a table, rounded once from float64.
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint16_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
 
 from cannops._ext.core.convert cimport GROUP, as_doubles, store_doubles
-from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA, bits_double, bits_float, double_bits, float_bits
-from cannops._ext.core.numbers cimport BF16, F32, F64, Kind, ceil_div, item_size, multiply_add, real, two_to
+from cannops._ext.core.machine cimport (
+    CANNOPS_COMPILED_ISA, FloatMode, always_inlined, enter_ieee_mode, leave_ieee_mode, shared_load, shared_store,
+)
+from cannops._ext.core.numbers cimport BF16, F32, F64, Kind, item_size, two_to
 from cannops._ext.core.operands cimport kind_of
 from cannops._ext.core.overlap cimport apart_from
-from cannops._ext.core.threads cimport Worker, share_out, team_size
+from cannops._ext.core.threads cimport team_size
+from cannops._ext.core.vectors cimport (
+    VECTOR_BYTES, clamped_doubles, clamped_floats, doubles_of, floats_of, multiply_add_lanes, rough_reciprocal,
+    vdouble, vector_of, vfloat, view_doubles, view_floats, view_uint32, view_uint64, vreal,
+)
 from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk, walk_length
 
 cnp.import_array()
@@ -26,117 +35,128 @@ ISA = CANNOPS_COMPILED_ISA.decode()
 cdef enum:
     SIGMOID_GRAIN = 1 << 14
     TABLE_SIZE = 1 << 16
+    IN_FLIGHT = 6  # So many vectors take each step together, because each step waits for the one before.
 
-cdef uint16_t sigmoid_tables[2][TABLE_SIZE]  # float16's and bfloat16's
-cdef bint sigmoid_table_ready[2]
+cdef uint16_t sigmoid_tables[2][TABLE_SIZE]  # The first is float16's, and the second bfloat16's.
+cdef int64_t sigmoid_table_ready[2]
 
-
-cdef inline real select_min(real bound, real x) noexcept nogil:
-    return bound if bound < x else x
-
-
-cdef inline real select_max(real bound, real x) noexcept nogil:
-    return bound if bound > x else x
-
-
-cdef inline real expm1_reduced(real r) noexcept nogil:
-    cdef real series
-    if real is double:
-        series = 1.0 / 6227020800.0
-        series = multiply_add(series, r, <real>(1.0 / 479001600.0))
-        series = multiply_add(series, r, <real>(1.0 / 39916800.0))
-        series = multiply_add(series, r, <real>(1.0 / 3628800.0))
-        series = multiply_add(series, r, <real>(1.0 / 362880.0))
-        series = multiply_add(series, r, <real>(1.0 / 40320.0))
-        series = multiply_add(series, r, <real>(1.0 / 5040.0))
-    else:
-        series = 1.0 / 5040.0
-    series = multiply_add(series, r, <real>(1.0 / 720.0))
-    series = multiply_add(series, r, <real>(1.0 / 120.0))
-    series = multiply_add(series, r, <real>(1.0 / 24.0))
-    series = multiply_add(series, r, <real>(1.0 / 6.0))
-    series = multiply_add(series, r, <real>0.5)
-    return multiply_add(series, r * r, r)
+# (expm1(r) - r) / r^2, highest power first. float64 has Taylor's polynomial. float32 has Taylor's last two
+# terms and a minimax fit of the others, which is within 0.18 * 2^-24 of exp(r), relatively.
+cdef enum:
+    FLOAT_TERMS = 5
+    DOUBLE_TERMS = 12
 
 
-cdef inline real power_from(real shifted) noexcept nogil:
-    """The power of two whose biased exponent is in the low bits of `shifted`."""
-    if real is float:
-        return bits_float(float_bits(shifted) << 23)
-    else:
-        return bits_double(double_bits(shifted) << 52)
+cdef inline double coefficient(bint single, int term) noexcept nogil:
+    cdef double[FLOAT_TERMS] minimax = [0.0013765269, 0.008355007, 0.04166826, 1.0 / 6.0, 0.5]
+    cdef double[DOUBLE_TERMS] factorials = [
+        6227020800.0, 479001600.0, 39916800.0, 3628800.0, 362880.0, 40320.0, 5040.0, 720.0, 120.0, 24.0, 6.0, 2.0,
+    ]
+    return minimax[term] if single else 1.0 / factorials[term]
 
 
-cdef inline void sigmoid_group(const real* x, int64_t count, real* out) noexcept nogil:
-    # Short passes, because a processor overlaps few rounds of a loop whose every step waits for the last.
-    cdef real p[GROUP]
-    cdef real t[GROUP]
-    cdef int scale = -40 if real is float else -80
-    cdef real one = 1, c = two_to(scale), log2_e = 1.4426950408889634
-    cdef real lowest, highest, rounder, ln2_head, ln2_tail, shifted, n, larger, rest, denominator, quotient
-    cdef int64_t i
-    if real is float:
-        lowest, highest, rounder = -105, 20, 1.5 * two_to(23) + (127 + scale)
-        ln2_head, ln2_tail = 0.693145751953125, 1.4286068203094173e-06  # n * ln2_head is exact
-    else:
-        lowest, highest, rounder = -746, 40, 1.5 * two_to(52) + (1023 + scale)
-        ln2_head, ln2_tail = 0.6931471803691238, 1.9082149292705877e-10
-    for i in range(count):  # beyond these the result is 0 or 1; a NaN passes both tests
-        p[i] = select_min(highest, select_max(lowest, x[i]))
-    for i in range(count):
-        shifted = multiply_add(p[i], -log2_e, rounder)
+cdef inline always_inlined sigmoid_step(const vreal* _type, const char* source, char* out) noexcept nogil:
+    """Computes IN_FLIGHT vectors."""
+    cdef vreal x[IN_FLIGHT]
+    cdef vreal r[IN_FLIGHT]
+    cdef vreal t[IN_FLIGHT]
+    cdef vreal series[IN_FLIGHT]
+    cdef vreal loaded, shifted, n, p, denominator, lost, result
+    cdef bint single = vreal is vfloat
+    cdef int k, term, scale = -40 if single else -80
+    cdef vreal c = vector_of(_type, two_to(scale)), log2_e = vector_of(_type, 1.4426950408889634)
+    # Adding it leaves the biased exponent of t in the low bits.
+    cdef vreal rounder = vector_of(_type, scale + (1.5 * two_to(23) + 127 if single else 1.5 * two_to(52) + 1023))
+    cdef vreal ln2_head = vector_of(_type, 0.693145751953125 if single else 0.6931471803691238)  # n times it is exact.
+    cdef vreal ln2_tail = vector_of(_type, 1.4286068203094173e-06 if single else 1.9082149292705877e-10)
+    for k in range(IN_FLIGHT):
+        memcpy(&loaded, source + k * VECTOR_BYTES, VECTOR_BYTES)
+        if vreal is vfloat:  # Beyond these bounds the result is 0 or 1.
+            x[k] = clamped_floats(loaded, floats_of(-105), floats_of(20))
+        else:
+            x[k] = clamped_doubles(loaded, doubles_of(-746), doubles_of(40))
+    for k in range(IN_FLIGHT):
+        shifted = multiply_add_lanes(x[k], -log2_e, rounder)
         n = shifted - rounder
-        t[i] = power_from(shifted)
-        p[i] = expm1_reduced(multiply_add(n, -ln2_tail, multiply_add(n, -ln2_head, -p[i])))
-    for i in range(count):
-        larger = select_max(c, t[i])
-        rest = multiply_add(t[i], p[i], select_min(c, t[i]))
-        denominator = larger + rest
-        quotient = one / denominator
-        out[i] = multiply_add(((denominator - larger) - rest) * quotient, quotient, quotient) * c
+        if vreal is vfloat:
+            t[k] = view_floats(view_uint32(shifted) << 23)
+        else:
+            t[k] = view_doubles(view_uint64(shifted) << 52)
+        r[k] = multiply_add_lanes(n, -ln2_tail, multiply_add_lanes(n, -ln2_head, -x[k]))
+        series[k] = vector_of(_type, coefficient(single, 0))
+    for term in range(1, <int>FLOAT_TERMS if single else <int>DOUBLE_TERMS):
+        for k in range(IN_FLIGHT):
+            series[k] = multiply_add_lanes(series[k], r[k], vector_of(_type, coefficient(single, term)))
+    for k in range(IN_FLIGHT):
+        p = multiply_add_lanes(series[k], r[k] * r[k], r[k])
+        denominator = multiply_add_lanes(t[k], p, c + t[k])
+        lost = multiply_add_lanes(t[k], p, (t[k] - denominator) + c)
+        result = c / denominator
+        result = multiply_add_lanes(-lost * rough_reciprocal(denominator), result, result)
+        memcpy(out + k * VECTOR_BYTES, &result, VECTOR_BYTES)
 
 
-cdef void sigmoid_run(const real* x, int64_t n, real* out) noexcept nogil:
-    cdef int64_t group
-    for group in range(ceil_div(n, GROUP)):
-        sigmoid_group(x + group * GROUP, min(n - group * GROUP, <int64_t>GROUP), out + group * GROUP)
+cdef void sigmoid_run(const vreal* _type, const char* x, int64_t size, char* out) noexcept nogil:
+    """Computes `size` bytes. The last are padded to a whole step, so that all elements take the same one."""
+    cdef vreal padded[IN_FLIGHT]
+    cdef int64_t step, rest = size % sizeof(padded)
+    for step in range(<int64_t>(size // sizeof(padded))):
+        sigmoid_step(_type, x + step * sizeof(padded), out + step * sizeof(padded))
+    if rest:
+        memset(padded, 0, sizeof(padded))
+        memcpy(padded, x + size - rest, rest)
+        sigmoid_step(_type, <const char*>padded, <char*>padded)
+        memcpy(out + size - rest, padded, rest)
 
 
 cdef void look_up(const uint16_t* table, const uint16_t* x, int64_t n, uint16_t* out) noexcept nogil:
+    cdef uint64_t four  # Loads and stores are what limits this loop.
     cdef int64_t i
-    for i in range(n):
+    for i in range(n // 4):
+        memcpy(&four, x + 4 * i, 8)
+        four = (
+            table[<uint16_t>four] | <uint32_t>table[<uint32_t>four >> 16] << 16
+            | <uint64_t>table[<uint16_t>(four >> 32)] << 32 | <uint64_t>table[four >> 48] << 48
+        )
+        memcpy(out + 4 * i, &four, 8)
+    for i in range(n - n % 4, n):
         out[i] = table[x[i]]
 
 
 cdef void sigmoid_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:
     cdef Kind kind = (<Kind*>context)[0]
     if kind == F32:
-        sigmoid_run(<const float*>runs[1], n, <float*>runs[0])
+        sigmoid_run(<const vfloat*>NULL, runs[1], n * 4, runs[0])
     elif kind == F64:
-        sigmoid_run(<const double*>runs[1], n, <double*>runs[0])
+        sigmoid_run(<const vdouble*>NULL, runs[1], n * 8, runs[0])
     else:
         look_up(sigmoid_tables[kind == BF16], <const uint16_t*>runs[1], n, <uint16_t*>runs[0])
 
 
-cdef void fill_table_group(void* context, int64_t group, Worker* _worker) noexcept nogil:
-    cdef Kind kind = (<Kind*>context)[0]
-    cdef uint16_t* entries = &sigmoid_tables[kind == BF16][group * GROUP]
+cdef void fill_table(Kind kind) noexcept nogil:
+    """Fills the table of a 16-bit kind. Threads that do so at once store the same values, which does no harm."""
+    cdef uint16_t inputs[GROUP]
     cdef double values[GROUP]
-    cdef int i
-    for i in range(GROUP):
-        entries[i] = group * GROUP + i
-    sigmoid_run(as_doubles(<const char*>entries, kind, GROUP, values), GROUP, values)
-    store_doubles(values, GROUP, kind, <char*>entries)
+    cdef FloatMode host_mode
+    cdef int group, i
+    enter_ieee_mode(&host_mode)
+    for group in range(TABLE_SIZE // GROUP):
+        for i in range(GROUP):
+            inputs[i] = group * GROUP + i
+        as_doubles(<const char*>inputs, kind, GROUP, values)
+        sigmoid_run(<const vdouble*>NULL, <const char*>values, sizeof(values), <char*>values)
+        store_doubles(values, GROUP, kind, <char*>&sigmoid_tables[kind == BF16][group * GROUP])
+    leave_ieee_mode(&host_mode)
+    shared_store(&sigmoid_table_ready[kind == BF16], True)
 
 
 def sigmoid(cnp.ndarray x not None, cnp.ndarray out not None):
-    """x and `out` have one shape and one float dtype."""
+    """Fills `out`, which has the shape and the float dtype of x."""
     cdef Walk walk
     cdef Kind kind = kind_of(x.descr)
     cdef tuple arrays = (out, apart_from(x, out, True))
-    if item_size(kind) == 2 and not sigmoid_table_ready[kind == BF16]:  # the GIL guards this
-        share_out(fill_table_group, &kind, TABLE_SIZE // GROUP, 1)
-        sigmoid_table_ready[kind == BF16] = True
+    if item_size(kind) == 2 and not shared_load(&sigmoid_table_ready[kind == BF16]):
+        fill_table(kind)
     start_walk(&walk, sigmoid_leaf, &kind, arrays, True)
     add_array_axes(&walk, arrays)
     with nogil:

@@ -25,6 +25,7 @@ from cannops._ext.calls.counting import (
 _PICKLE_VERSION = 1
 _LIMB = np.dtype("<i8")
 _MAX_ENTRIES = 2**62  # So many cannot overflow the top limbs.
+_QUICK_ENTRIES = 2**21  # So many are added, and taken back, before anyone would find Ctrl-C slow.
 
 
 class BincountAccumulator:
@@ -69,8 +70,12 @@ class BincountAccumulator:
             if not self._drop:
                 check_entries(values, "x")
             with self._lock:
-                add = partial(_ext.kernels.totals_update, self._totals, self._limb_dtype, values, addends)
-                self._add_or_undo(add, len(values))
+                if len(values) <= _QUICK_ENTRIES:
+                    self._add_in_place(values, addends)
+                else:
+                    sums = allocate(self._totals.shape, _LIMB, zeroed=True)
+                    _ext.kernels.totals_update(sums, self._limb_dtype, values, addends, True, False)
+                    self._replace_totals(sums, len(values))
         return self
 
     def merge(self, other: "BincountAccumulator") -> "BincountAccumulator":
@@ -90,9 +95,9 @@ class BincountAccumulator:
             )
         first, second = sorted((self._lock, other._lock), key=id)  # In one order, two merges cannot deadlock.
         with Call(), first, second:
-            totals = other._totals.copy() if other is self else other._totals
-            add = partial(_ext.kernels.totals_merge, self._totals, self._limb_dtype, totals)
-            self._add_or_undo(add, other._entries)
+            sums = allocate(self._totals.shape, _LIMB, zeroed=True)
+            _ext.kernels.totals_merge(sums, self._limb_dtype, other._totals)
+            self._replace_totals(sums, other._entries)
         return self
 
     def result(self, dtype: Any = None) -> Array:
@@ -107,20 +112,27 @@ class BincountAccumulator:
                 raise overflow_error(out.dtype)
         return out
 
-    def _add_or_undo(self, add: "partial[None]", entries: int) -> None:
-        """Runs a kernel that adds so many entries to the totals, and takes them back if Ctrl-C came meanwhile.
-
-        Python raises the interrupt only once the kernel has ended. The totals are integers, and ~t is -t - 1,
-        so ~(~t + a) is exactly t - a.
-        """
-        before = self._entries
-        count = partial(setattr, self, "_entries")
+    def _add_in_place(self, values: Array, weights: Array | None) -> None:
+        """Adds a few entries with a kernel that does not stop for Ctrl-C, and takes them back if that came."""
+        before, count = self._entries, partial(setattr, self, "_entries")
+        kernel = partial(_ext.kernels.totals_update, self._totals, self._limb_dtype, values, weights, False)
         try:
-            _run_uninterrupted(add, partial(count, self._entries_with(entries)))
+            _run_uninterrupted(partial(kernel, False), partial(count, self._entries_with(len(values))))
         except BaseException:
             if self._entries != before:
-                invert = partial(np.invert, self._totals, self._totals)
-                _run_uninterrupted(invert, add, invert, partial(count, before))
+                _run_uninterrupted(partial(kernel, True), partial(count, before))
+            raise
+
+    def _replace_totals(self, sums: Array, entries: int) -> None:
+        """Adds the totals to the `sums` of so many new entries, and keeps those. If it raises, nothing has changed."""
+        before = {"_totals": self._totals, "_entries": self._entries}
+        after = {"_totals": sums, "_entries": self._entries_with(entries)}
+        if self._entries:
+            _ext.kernels.totals_merge(sums, self._limb_dtype, self._totals)
+        try:
+            _run_uninterrupted(partial(vars(self).update, after))
+        except BaseException:
+            vars(self).update(before)
             raise
 
     def _check_weights(self, weights: Array | None) -> None:

@@ -1,0 +1,210 @@
+# Bincount: which strategy a window gets, on how many threads, and with how much scratch memory.
+#
+# The thresholds come from benchmarks/strategies.py.
+
+from libc.stdint cimport int64_t, uint32_t
+
+from cannops._ext.bincount.direct cimport STRETCH, UNROLLED
+from cannops._ext.bincount.entries cimport listed_row, read_keys
+from cannops._ext.bincount.job cimport (
+    BLOCK, LIMBS, MARK, BincountJob, Window, cell_bytes, planes_in_use, weight_bytes, window_bins,
+)
+from cannops._ext.bincount.options cimport AUTOMATIC, PARTITION, PRIVATE, ROWS, Strategy
+from cannops._ext.bincount.tables cimport COPIES, DUMP_CELLS
+from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
+from cannops._ext.core.threads cimport team_size
+
+cdef enum:
+    BINCOUNT_GRAIN = 1 << 14  # So many entries and bins repay a thread.
+    ROWS_PER_THREAD = 4  # So many even out among the threads.
+    ROWS_TABLE_BYTES = 1 << 14  # Short rows are taken together up to this.
+    CACHED_TABLE_BYTES = 1 << 22  # Beyond this, partitioning costs less than the cache misses.
+    SPARSE = 8  # From so many bins for each entry, it is faster to visit only the bins that were hit.
+    SAMPLES = 32
+    SAMPLE_LENGTH = 16
+    PAGE = 4096  # It lies between threads' tables, or each core would prefetch the other's lines.
+
+cdef enum:  # These are for PARTITION.
+    PARTITION_COST = 4  # An entry takes about so many times as long as in a table that the cache holds.
+    RANGE_TABLE_BYTES = 1 << 18
+    OPEN_RANGES = 512  # Distributing to more misses the cache more than a larger table does.
+    MAX_RANGES = 1 << 16  # Each holds a chunk open.
+    MIN_RANGE = 16  # So many bins fill a cache line of the result.
+    KEY_BYTES = 2
+    MAX_RANGE = 1 << 8 * KEY_BYTES
+    MIN_CHUNK = 16  # In entries.
+    MAX_CHUNK = 2048
+    OPEN_CHUNKS_BYTES = 1 << 24  # The unused ends of the last chunks stay below this, if the threads allow.
+    CURSOR_BYTES = 8  # Each bucket has one.
+    LINK_BYTES = 4  # Each chunk has one.
+    LEDGER_BYTES = 8  # Each bin of a range has so many, to find those that were hit.
+
+cdef struct Schedule:
+    Strategy strategy
+    int threads  # 0 says that the strategy cannot run.
+    int copies
+    int64_t table_bins
+    int parts  # So many threads have work in every pass over the entries.
+    int chunk_bits
+
+
+cdef inline bint rows_look_sorted(const BincountJob* job) noexcept nogil:
+    """Guesses from samples whether listed rows are sorted. ROWS checks every entry."""
+    cdef uint32_t row, previous = 0
+    cdef int64_t k, samples = min(job.tiling.num_values, <int64_t>SAMPLES)
+    for k in range(samples):
+        row = listed_row(job, part_start(job.tiling.num_values, samples, k))
+        if row < previous or row >= job.row_count:
+            return False
+        previous = row
+    return True
+
+
+cdef inline int64_t sample_start(const Window* window, int sample) noexcept nogil:
+    return window.start + part_start(window.stop - window.start - SAMPLE_LENGTH, SAMPLES, sample)
+
+
+cdef inline bint keys_repeat(const BincountJob* job, const Window* window) noexcept nogil:
+    """Tells whether, in samples from all over the input, a key often equals one of the three before it."""
+    cdef uint32_t keys[SAMPLE_LENGTH]
+    cdef uint32_t dump = window_bins(window)
+    cdef int k, i, repeats = 0
+    for k in range(SAMPLES):
+        read_keys(job, window, sample_start(window, k), SAMPLE_LENGTH, dump, keys)
+        for i in range(3, SAMPLE_LENGTH):
+            repeats += keys[i] != dump and keys[i] in (keys[i - 1], keys[i - 2], keys[i - 3])
+    return repeats >= SAMPLES // 2
+
+
+cdef inline bint repays_a_scan(const BincountJob* job, int all_planes) noexcept nogil:
+    """Tells whether finding the weights' exponents first costs less than planes for all of them would."""
+    cdef int64_t limbs = job.row_count * job.size * all_planes
+    cdef int64_t tables = COPIES * team_size(job.tiling.num_values, BINCOUNT_GRAIN)
+    return limbs * sizeof(int64_t) * COPIES > CACHED_TABLE_BYTES or limbs * tables * 4 > job.tiling.num_values
+
+
+cdef inline int64_t hot_bytes(const BincountJob* job) noexcept nogil:
+    """Returns the bytes of a bin that ordinary additions touch."""
+    return cell_bytes(job.cell) * (job.form.data_planes if job.cell == LIMBS else 1)
+
+
+cdef inline int64_t table_span(int64_t bins) noexcept nogil:
+    """Returns the cells of a copy. An odd number of cache lines keeps a bin's copies out of each other's sets."""
+    return (ceil_div(bins + DUMP_CELLS, 16) | 1) * 16
+
+
+cdef inline int64_t table_pitch(int64_t bins, int copies) noexcept nogil:
+    return table_span(bins) * copies + (16 if copies > 1 else 0)
+
+
+cdef inline int64_t table_bytes(const BincountJob* job, int64_t bins, int copies) noexcept nogil:
+    return table_pitch(bins, copies) * planes_in_use(job, True) * cell_bytes(job.cell)
+
+
+cdef inline Schedule with_tables(const BincountJob* job, Strategy strategy, int64_t threads,
+                                 int64_t bins) noexcept nogil:
+    """Returns a schedule on as many of the threads as the scratch limit has tables for."""
+    if threads > 1:
+        threads = max(min(threads, job.scratch_limit // (table_bytes(job, bins, 1) + PAGE)), 1)
+    return Schedule(strategy, threads, 1, bins, threads, 0)
+
+
+cdef inline Schedule private_schedule(const BincountJob* job, const Window* window, int threads) noexcept nogil:
+    cdef int64_t bins = window_bins(window)
+    if job.ordered:  # One thread keeps the order.
+        threads = 1
+    elif job.tuning.strategy == AUTOMATIC:  # Each table must see more entries than it has bins to sum.
+        threads = min(<int64_t>threads, 1 + (window.stop - window.start) // bins)
+    return with_tables(job, PRIVATE, threads, bins)
+
+
+cdef inline Schedule rows_schedule(const BincountJob* job, const Window* window, int threads) noexcept nogil:
+    cdef int64_t row_bytes = window.columns * hot_bytes(job), rows = ROWS_TABLE_BYTES // row_bytes
+    if job.transposed:  # A strip of them is what direct.pxd takes.
+        rows = min(<int64_t>STRETCH, CACHED_TABLE_BYTES // row_bytes)
+    rows = max(min(rows, window.rows // threads), 1)
+    if job.transposed and rows > UNROLLED:
+        rows -= rows % UNROLLED
+    return with_tables(job, ROWS, min(<int64_t>threads, window.rows), rows * window.columns)
+
+
+cdef inline Schedule partition_schedule(const BincountJob* job, const Window* window, int threads,
+                                        bint sparse) noexcept nogil:
+    """Gives the tables half of the memory that the buckets leave, and the rest to the open chunks and the links."""
+    cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
+    cdef int64_t entry_bytes = KEY_BYTES + weight_bytes(job), ranges, open_bytes, room, parts, chunk
+    cdef int64_t quarter = max(job.scratch_limit - entries * entry_bytes, <int64_t>OPEN_CHUNKS_BYTES) // 4
+    cdef int64_t bin_bytes = cell_bytes(job.cell) * planes_in_use(job, True) + LEDGER_BYTES
+    cdef int64_t range_bins = min(
+        max(RANGE_TABLE_BYTES // hot_bytes(job), 0 if sparse else bins // OPEN_RANGES),
+        CACHED_TABLE_BYTES // hot_bytes(job), bins // (ROWS_PER_THREAD * threads), <int64_t>MAX_RANGE,
+        2 * quarter // (threads * bin_bytes) - 4 * DUMP_CELLS,
+    )
+    range_bins = <int64_t>1 << max(
+        bit_length(max(range_bins, <int64_t>MIN_RANGE)) - 1, bit_length((bins - 1) // MAX_RANGES)
+    )
+    ranges = ceil_div(bins, range_bins)
+    threads = max(min(
+        <int64_t>threads, ranges, 2 * quarter // (table_bytes(job, range_bins, 1) + range_bins * LEDGER_BYTES + PAGE)
+    ), 1)
+    chunk = <int64_t>1 << bit_length(max(entries * LINK_BYTES // quarter, MIN_CHUNK - 1))  # The least that will do.
+    open_bytes = (ranges + 1) * entry_bytes
+    room = 2 * quarter - entries // chunk * LINK_BYTES
+    parts = max(min(<int64_t>threads, room // (chunk * open_bytes + (ranges + 1) * CURSOR_BYTES)), 1)
+    chunk = max(chunk, min(
+        entries // (4 * ranges * parts), min(quarter, <int64_t>OPEN_CHUNKS_BYTES) // (open_bytes * parts),
+        <int64_t>MAX_CHUNK,
+    ))
+    return Schedule(PARTITION, threads, 1, range_bins, parts, bit_length(chunk) - 1)
+
+
+cdef inline Schedule fastest_schedule(const BincountJob* job, const Window* window,
+                                      bint rows_in_order) noexcept nogil:
+    cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
+    cdef Strategy forced = job.tuning.strategy
+    cdef int threads = team_size(entries + bins, BINCOUNT_GRAIN if forced == AUTOMATIC else 1)
+    cdef bint sparse = bins > SPARSE * entries and bins * hot_bytes(job) > ROWS_TABLE_BYTES
+    cdef bint rows_fit = rows_in_order and window.columns * hot_bytes(job) <= CACHED_TABLE_BYTES
+    cdef bint buckets_fit = entries * (KEY_BYTES + weight_bytes(job)) + OPEN_CHUNKS_BYTES <= job.scratch_limit
+    cdef Schedule other, best = Schedule(AUTOMATIC, 0, 1, 0, 0, 0)
+    if forced == PRIVATE:
+        return private_schedule(job, window, threads)
+    if forced == ROWS and rows_fit:
+        return rows_schedule(job, window, threads)
+    if forced == PARTITION or (sparse and (job.cell == LIMBS or not rows_fit or bins > SPARSE * SPARSE * entries)):
+        return partition_schedule(job, window, threads, sparse)
+    # Otherwise it is the first of these that keeps half of the threads busy, or else the one that keeps the most.
+    if rows_fit:
+        best = rows_schedule(job, window, threads)
+        if job.ordered and window.rows > 1 and 2 * best.threads >= threads:
+            return best
+        if window.rows >= ROWS_PER_THREAD * threads and 2 * best.threads >= threads and not (
+            window.interleaved and window.rows <= STRETCH and threads > 1
+            and bins * hot_bytes(job) <= CACHED_TABLE_BYTES  # Whole lines for each thread beat narrow strips.
+        ):
+            return best
+    if bins * hot_bytes(job) <= CACHED_TABLE_BYTES:
+        other = private_schedule(job, window, threads)
+        if 2 * other.threads >= threads or other.threads >= best.threads:
+            best = other
+    if best.threads and (2 * best.threads >= threads or not buckets_fit):
+        return best
+    other = partition_schedule(job, window, threads, sparse)
+    return other if not best.threads or other.parts > max(best.threads, <int>PARTITION_COST) else best
+
+
+cdef inline Schedule choose_schedule(const BincountJob* job, const Window* window,
+                                     bint rows_in_order) noexcept nogil:
+    """Picks the strategy, and gives its tables copies if equal keys would wait for each other."""
+    cdef Schedule schedule = fastest_schedule(job, window, rows_in_order)
+    cdef int64_t tables = schedule.threads if schedule.strategy == PRIVATE else 1
+    if (
+        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK
+        and not (window.interleaved and window.rows >= COPIES)
+        and window.stop - window.start >= max(4 * COPIES * window_bins(window) * tables, 8 * BLOCK)
+        and COPIES * schedule.table_bins * hot_bytes(job) <= CACHED_TABLE_BYTES
+        and schedule.threads * (table_bytes(job, schedule.table_bins, COPIES) + PAGE) <= job.scratch_limit
+        and keys_repeat(job, window)
+    ):
+        schedule.copies = COPIES
+    return schedule

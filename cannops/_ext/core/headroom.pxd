@@ -1,0 +1,44 @@
+# How many more threads the process may have. OpenMP ends the process when it cannot create one, so cannops
+# creates them itself first, and lets them go again.
+
+from cannops._ext.core.system cimport (
+    pthread_attr_destroy, pthread_attr_init, pthread_attr_setstacksize, pthread_attr_t, pthread_create, pthread_join,
+    pthread_t, sched_yield, sem_init, sem_post, sem_t, sem_wait, thread_exists, thread_id,
+)
+from cannops._ext.core.threads cimport MAX_THREADS
+
+cdef enum:
+    SPARE_THREADS = 2  # Their stacks are the room that OpenMP and the program have left.
+
+
+cdef inline void wait_for(sem_t* semaphore) noexcept nogil:
+    while sem_wait(semaphore):  # A signal cuts a wait short.
+        pass
+
+
+cdef inline void* wait_at_gate(void* gate) noexcept nogil:
+    wait_for(<sem_t*>gate)
+    return <void*>thread_id()
+
+
+cdef inline int affordable_threads(int wanted, size_t stack_bytes) noexcept nogil:
+    """Returns `wanted` if so many threads can be added. Near a limit, it leaves half of the room to the program."""
+    cdef pthread_t trial[<int>MAX_THREADS + <int>SPARE_THREADS]
+    cdef pthread_attr_t options
+    cdef sem_t gate
+    cdef void* identity
+    cdef int k, _waiter, made = 0, tried = wanted + SPARE_THREADS
+    sem_init(&gate, 0, 0)
+    pthread_attr_init(&options)
+    if stack_bytes:
+        pthread_attr_setstacksize(&options, stack_bytes)
+    while made < tried and pthread_create(&trial[made], &options, wait_at_gate, &gate) == 0:
+        made += 1
+    pthread_attr_destroy(&options)
+    for _waiter in range(made):
+        sem_post(&gate)
+    for k in range(made):
+        pthread_join(trial[k], &identity)
+        while thread_exists(<long>identity):  # A thread counts against the limits for a moment after its join.
+            sched_yield()
+    return wanted if made == tried else min(made // 2, wanted)

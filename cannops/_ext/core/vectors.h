@@ -1,0 +1,141 @@
+/* Vector types, on which GCC and Clang know arithmetic, and the primitives that they do not know.
+ * Each primitive is one instruction where the level has it, and otherwise its portable twin, lane by lane. */
+#ifndef CANNOPS_VECTORS_H
+#define CANNOPS_VECTORS_H
+
+#include "machine.h"
+
+#if defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(name) _mm256_##name
+#define X86_BITS __m256i
+#elif defined(__x86_64__)
+#define VECTOR_BYTES 16
+#define X86(name) _mm_##name
+#define X86_BITS __m128i
+#else
+#define VECTOR_BYTES 16
+#endif
+
+typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
+typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint8_t vuint8 __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vint32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint32_t vuint32 __attribute__((vector_size(VECTOR_BYTES)));
+typedef uint64_t vuint64 __attribute__((vector_size(VECTOR_BYTES)));
+
+#define floats_of(x) ((float)(x) - (vfloat){0})
+#define doubles_of(x) ((double)(x) - (vdouble){0})
+#define bytes_of(x) ((uint8_t)(x) - (vuint8){0})
+
+/* These keep the bits, and change only how they are read. */
+#define view_floats(v) ((vfloat)(v))
+#define view_doubles(v) ((vdouble)(v))
+#define view_uint32(v) ((vuint32)(v))
+#define view_uint64(v) ((vuint64)(v))
+
+/* All ones in the lanes where the comparison holds. */
+#define doubles_below(a, b) ((vuint64)((a) < (b)))
+#define bytes_equal(a, b) ((vuint8)((a) == (b)))
+
+#define LANE_BY_LANE(type, lane) \
+    ({ type result; for (unsigned i = 0; i < sizeof(result) / sizeof(result[0]); i++) result[i] = (lane); result; })
+
+#if defined(X86)
+#define BY_LEVEL(type, x86, neon, lane) return (type)(x86)
+#elif defined(__aarch64__)
+#define BY_LEVEL(type, x86, neon, lane) return (type)(neon)
+#else
+#define BY_LEVEL(type, x86, neon, lane) return LANE_BY_LANE(type, lane)
+#endif
+
+/* Where CANNOPS_HAS_FMA is 0 the next four are library calls, which no kernel makes. */
+#if CANNOPS_HAS_FMA
+#define WITH_FMA BY_LEVEL
+#else
+#define WITH_FMA(type, x86, neon, lane) return LANE_BY_LANE(type, lane)
+#endif
+
+static inline vfloat fused_floats(vfloat a, vfloat b, vfloat c) {
+    WITH_FMA(vfloat, X86(fmadd_ps)(a, b, c), vfmaq_f32(c, a, b), __builtin_fmaf(a[i], b[i], c[i]));
+}
+static inline vdouble fused_doubles(vdouble a, vdouble b, vdouble c) {
+    WITH_FMA(vdouble, X86(fmadd_pd)(a, b, c), vfmaq_f64(c, a, b), __builtin_fma(a[i], b[i], c[i]));
+}
+static inline vfloat rounded_floats(vfloat a) {
+    WITH_FMA(vfloat, X86(round_ps)(a, _MM_FROUND_RINT), vrndnq_f32(a), __builtin_rintf(a[i]));
+}
+static inline vdouble rounded_doubles(vdouble a) {
+    WITH_FMA(vdouble, X86(round_pd)(a, _MM_FROUND_RINT), vrndnq_f64(a), __builtin_rint(a[i]));
+}
+
+/* These take the lanes of a vuint32 for signed integers. What does not fit one becomes any integer. */
+static inline vfloat integers_to_floats(vuint32 a) { return __builtin_convertvector((vint32)a, vfloat); }
+static inline vuint32 floats_to_integers(vfloat a) {
+    BY_LEVEL(vuint32, X86(cvtps_epi32)(a), vcvtnq_s32_f32(a), (uint32_t)__builtin_llrintf(a[i]));
+}
+
+/* A NaN in x comes through. The bounds are not NaN or zero. */
+static inline vfloat clamped_floats(vfloat x, vfloat low, vfloat high) {
+    BY_LEVEL(vfloat, X86(min_ps)(high, X86(max_ps)(low, x)), vminq_f32(high, vmaxq_f32(low, x)),
+             x[i] < low[i] ? low[i] : x[i] > high[i] ? high[i] : x[i]);
+}
+static inline vdouble clamped_doubles(vdouble x, vdouble low, vdouble high) {
+    BY_LEVEL(vdouble, X86(min_pd)(high, X86(max_pd)(low, x)), vminq_f64(high, vmaxq_f64(low, x)),
+             x[i] < low[i] ? low[i] : x[i] > high[i] ? high[i] : x[i]);
+}
+
+static inline vuint8 least_bytes(vuint8 a, vuint8 b) {
+    BY_LEVEL(vuint8, X86(min_epu8)((X86_BITS)a, (X86_BITS)b), vminq_u8(a, b), a[i] < b[i] ? a[i] : b[i]);
+}
+/* a - b, or 0 where that is negative. */
+static inline vuint8 excess_bytes(vuint8 a, vuint8 b) {
+    BY_LEVEL(vuint8, X86(subs_epu8)((X86_BITS)a, (X86_BITS)b), vqsubq_u8(a, b), a[i] > b[i] ? a[i] - b[i] : 0);
+}
+/* (a + b) / 2, rounded up. */
+static inline vuint8 mean_bytes(vuint8 a, vuint8 b) {
+    BY_LEVEL(vuint8, X86(avg_epu8)((X86_BITS)a, (X86_BITS)b), vrhaddq_u8(a, b), (a[i] + b[i] + 1) >> 1);
+}
+/* a, or 0 where `selector` is 0. Where the selector is 128 or more, a must be 0 or 128. */
+static inline vuint8 selected_bytes(vuint8 a, vuint8 selector) {
+#if defined(__AVX2__)
+    return (vuint8)_mm256_sign_epi8((__m256i)a, (__m256i)selector);
+#else
+    return a & ~bytes_equal(selector, bytes_of(0));
+#endif
+}
+/* The sum of each eight bytes. */
+static inline vuint64 sums_of_bytes(vuint8 a) {
+    BY_LEVEL(vuint64, X86(sad_epu8)((X86_BITS)a, (X86_BITS){0}), vpaddlq_u32(vpaddlq_u16(vpaddlq_u8(a))),
+             a[8 * i] + a[8 * i + 1] + a[8 * i + 2] + a[8 * i + 3] + a[8 * i + 4] + a[8 * i + 5] + a[8 * i + 6] +
+                 a[8 * i + 7]);
+}
+
+/* A square of items is transposed in rows of 16 bytes on every level. */
+typedef uint8_t vrow __attribute__((vector_size(16)));
+
+/* Takes items of `item` bytes in turn from the lower or the upper halves of a and b. */
+static inline vrow zipped(vrow a, vrow b, int item, int upper) {
+#if defined(X86)
+#define ZIP(bits, lanes) \
+    (upper ? _mm_unpackhi_epi##bits((__m128i)a, (__m128i)b) : _mm_unpacklo_epi##bits((__m128i)a, (__m128i)b))
+#elif defined(__aarch64__)
+#define ZIP(bits, lanes) \
+    (upper ? vzip2q_u##bits((lanes)a, (lanes)b) : vzip1q_u##bits((lanes)a, (lanes)b))
+#else
+#define ZIP(bits, lanes) LANE_BY_LANE(vrow, (i / item % 2 ? b : a)[8 * upper + i / item / 2 * item + i % item])
+#endif
+    if (item == 1) return (vrow)ZIP(8, uint8x16_t);
+    if (item == 2) return (vrow)ZIP(16, uint16x8_t);
+    return item == 4 ? (vrow)ZIP(32, uint32x4_t) : (vrow)ZIP(64, uint64x2_t);
+}
+
+static inline int any_bit(vuint64 bits) {
+#if defined(__AVX2__)
+    return !_mm256_testz_si256((__m256i)bits, (__m256i)bits);
+#else
+    return (bits[0] | bits[1]) != 0;
+#endif
+}
+
+#endif

@@ -1,0 +1,276 @@
+"""What calls do to a host with many cores. Threads and tasks are counted, each case in a process of its own."""
+
+import os
+import sysconfig
+import textwrap
+
+import numpy as np
+import pytest
+
+import cannops
+from oracles import assert_same, output_of, peak_bytes
+
+pytestmark = [
+    pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP"),
+    pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="/proc describes the emulator's host"),
+]
+
+HOST = """
+import os, signal, threading, numpy as np
+x = np.arange(2**22, dtype="i4")
+values, small = x % 1000, x[: 2**18].astype("f4")
+def threads():
+    return set(os.listdir("/proc/self/task"))
+def created_by(work):
+    \"""Counts threads that have ended again as well: each takes the next number in the process's namespace.\"""
+    def number():
+        marker = threading.Thread(target=int)
+        marker.start(), marker.join()
+        return marker.native_id
+    def once():
+        before = number()
+        work()
+        return number() - before - 1
+    return min(once() for _ in range(5))  # Other processes take numbers too.
+def ours():
+    import cannops
+    assert cannops.gcd(x, 360)[-4] == 60 and cannops.bincount(values)[0] == 4195
+    cannops.sigmoid(small), cannops.bincount(x, size=2**22)
+"""
+
+
+def on_host(script, **environment):
+    return output_of(HOST + textwrap.dedent(script), OMP_WAIT_POLICY="passive", **environment).split()
+
+
+@pytest.mark.parametrize("setting", [{}, {"OMP_NUM_THREADS": "16"}], ids=["asked", "by-default"])
+def test_many_callers_share_the_threads(setting):
+    script = """
+        import cannops
+        cannops.set_num_threads(16)
+        before, start, done = threads(), threading.Barrier(25), threading.Barrier(25)
+        def caller():
+            start.wait(), ours(), done.wait(), done.wait()
+        for _ in range(24):
+            threading.Thread(target=caller, daemon=True).start()
+        start.wait(), ours(), done.wait()
+        print(len(threads() - before) - 24)
+    """
+    assert 15 <= int(on_host(script, **setting)[0]) <= 2 * 16
+
+
+def test_a_lone_caller_on_any_thread_gets_the_whole_team():
+    script = """
+        import cannops
+        cannops.set_num_threads(24)
+        before = threads()
+        def caller():
+            ours()
+            print(len(threads() - before))
+        threading.Thread(target=caller).start()
+    """
+    assert on_host(script) == ["24"]
+
+
+@pytest.mark.parametrize("setting", [{}, {"OMP_NUM_THREADS": "48"}], ids=["asked", "by-default"])
+def test_a_repeated_call_creates_no_thread(setting):
+    script = """
+        import cannops
+        cannops.set_num_threads(48)
+        ours()
+        pool = threads()
+        print(len(pool) >= 48, created_by(ours), threads() >= pool)
+    """
+    assert on_host(script, **setting) == ["True", "0", "True"]
+
+
+@pytest.mark.parametrize("imports", ["torch, cannops", "cannops, torch"])
+def test_pytorch_keeps_its_pool(imports):
+    pytest.importorskip("torch")
+    script = f"""
+        import {imports}
+        def both():
+            torch.ones(2**22).sigmoid(), ours()
+        for theirs, allowed in [(24, 24), (24, 8), (8, 24)]:
+            torch.set_num_threads(theirs), cannops.set_num_threads(allowed)
+            both(), both()
+            print(created_by(both))
+    """
+    assert on_host(script) == ["0"] * 3
+
+
+LIMITS = {
+    "address-space": """
+        mapped = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (mapped + 400 * 2**20, -1))
+    """,
+    "processes": """
+        if os.getuid() == 0:  # The limit does not hold for root.
+            os.setuid(54321)
+        resource.setrlimit(resource.RLIMIT_NPROC, (12, 12))
+    """,
+    "no-thread-at-all": """
+        if os.getuid() == 0:
+            os.setuid(54321)
+        resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+    """,
+}
+
+
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="the sanitizer maps memory of its own")
+@pytest.mark.parametrize(
+    "setting", [{}, {"OMP_NUM_THREADS": "192", "OMP_STACKSIZE": "32M"}], ids=["asked", "by-default"]
+)
+@pytest.mark.parametrize("limit", LIMITS)
+def test_a_call_finishes_on_the_threads_that_can_be_had(limit, setting):
+    script = f"""
+        import resource, cannops
+        cannops.set_num_threads(1), ours(), cannops.set_num_threads(192)
+        {LIMITS[limit].strip()}
+        ours(), ours()
+        print(len(threads()))
+    """
+    assert 1 <= int(on_host(script, OPENBLAS_NUM_THREADS="1", **setting)[0]) < 192
+
+
+@pytest.mark.parametrize("parent", ["ours()", "threading.Thread(target=ours).start()", "pass"])
+def test_a_forked_child_gets_threads_only_when_it_asks(parent):
+    script = f"""
+        import warnings
+        warnings.simplefilter("ignore")
+        if {parent != "pass"}:
+            import cannops
+            cannops.set_num_threads(4)
+        {parent}
+        for generation in range(2):
+            if pid := os.fork():
+                os._exit(os.waitpid(pid, 0)[1] != 0)
+            signal.alarm(120)
+            import cannops
+            ours()
+            print(cannops.get_num_threads(), len(threads()))
+            cannops.set_num_threads(6), ours()
+            print(len(threads()), flush=True)
+        os._exit(0)
+    """
+    assert on_host(script) == ["1", "1", "6"] * 2
+
+
+# Each would take hours, over views that repeat a little memory.
+ENDLESS = """
+    def endless(array, rows=2**26):
+        return np.broadcast_to(array, (rows, *array.shape))
+    def writable(array):
+        return np.lib.stride_tricks.as_strided(array, (2**26, *array.shape), (0, *array.strides))
+    ones, weights = (np.broadcast_to(np.ones((), dtype), 2**44) for dtype in ("i4", "f8"))
+    total = cannops.BincountAccumulator(2, weights_dtype="f8", invalid="drop").update([1], [5.0])
+    calls = [
+        lambda: cannops._ext.kernels.gcd(endless(x), endless(x), writable(x.copy()), x.dtype),
+        lambda: cannops._ext.kernels.sigmoid(endless(small), writable(small.copy())),
+        lambda: cannops.bincount(ones),
+        lambda: cannops.bincount(ones, size=2),
+        lambda: cannops.bincount(ones, weights, size=2, deterministic=True),
+        lambda: cannops.bincount(ones, weights, size=2, precise=True),
+        lambda: cannops.bincount(endless(x, 2**20), size=2, axis=1),
+        lambda: total.update(ones, weights),
+    ]
+"""
+
+
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_ctrl_c_ends_any_call(count):
+    script = f"""
+    import cannops
+    cannops.set_num_threads({count})
+    {ENDLESS}
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for call in calls:
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            call()
+        except KeyboardInterrupt:
+            print("ended")
+    ours()
+    print(total.result().tolist() == [0, 5], repr(total).split()[2])
+    """
+    assert on_host(script) == ["ended"] * 8 + ["True", "1"]
+
+
+def test_a_signal_handler_that_returns_may_call_in_and_changes_no_result():
+    script = """
+        import cannops
+        handled = []
+        def handler(*_):
+            handled.append(cannops.gcd(x, 360)[-4] == 60)
+            if len(handled) < 4:
+                signal.setitimer(signal.ITIMER_REAL, 0.01)
+        signal.signal(signal.SIGALRM, handler), handler()
+        ones = np.broadcast_to(np.int32(1), 2**29)
+        while len(handled) < 4:
+            assert cannops.bincount(ones, size=2).tolist() == [0, 2**29]
+        print(all(handled))
+    """
+    assert on_host(script) == ["True"]
+
+
+@pytest.mark.skipif(not sysconfig.get_config_var("Py_GIL_DISABLED"), reason="this Python has a GIL")
+def test_the_import_leaves_the_gil_off():
+    assert on_host("import sys, cannops; ours(); print(sys._is_gil_enabled())") == ["False"]
+
+
+@pytest.fixture
+def many_threads():
+    cannops.set_num_threads(192)
+    yield
+    cannops.set_num_threads(None)
+
+
+@pytest.mark.parametrize(
+    ("rows", "size"),
+    [
+        (1, 8),
+        (1, 4096),
+        (1, 2**16),
+        (1, 2**20),
+        (1, 2**23),
+        (4, 64),
+        (4, 2**18),
+        (64, 4096),
+        (128, 2**16),
+        (2**14, 64),
+    ],
+)
+def test_every_bincount_mode_keeps_half_of_192_threads_busy(rows, size, many_threads, tune, isa):
+    if isa != cannops.info()["isas"][-1]:
+        pytest.skip("the schedule is the same on every level")
+    rng, tuning = np.random.default_rng(size), tune()
+    values = rng.integers(0, size, (rows, 2**23 // rows), "i4")
+    weights = rng.integers(1, 2, values.shape, "i1").astype("f4")
+    counts = np.bincount((values + size * np.arange(rows)[:, None]).ravel(), minlength=rows * size)
+    modes = [{}, {"binary_output": True}, *({"weights": weights, **m} for m in ({}, {"precise": True}))]
+    if rows * size >= 4096:
+        modes.append({"weights": weights, "deterministic": True})
+    results = []
+    for mode in modes:
+        results.clear()
+        peak = peak_bytes(
+            lambda mode=mode: results.append(cannops.bincount(values, size=size, axis=1, **mode))
+        )
+        assert tuning.threads >= 96, (mode.keys(), tuning.ran)
+        assert peak < values.nbytes * (1 + ("weights" in mode)) + 2 * results[0].nbytes + 2**26
+        expected = np.minimum(counts, 1) if "binary_output" in mode else counts
+        assert_same(results[0].ravel(), expected.astype(results[0].dtype))
+
+
+@pytest.mark.parametrize("count", [2, 16, 192])
+@pytest.mark.parametrize("mode", ["precise", "deterministic"])
+def test_few_long_rows_of_bytes_keep_the_memory_promise(count, mode, many_threads, rng):
+    """Buckets would take ten bytes for every nine of the input. Views stand in for gigabytes of it."""
+    cannops.set_num_threads(count)
+    row = rng.integers(0, 256, 2**21, "u1")
+    weights = np.ldexp(rng.standard_normal(len(row)), rng.integers(-1000, 1000, len(row)))
+    expected, results = cannops.bincount(row, weights, **{mode: True}), []
+    values, weights = (np.broadcast_to(each, (32, len(row))) for each in (row, weights))
+    peak = peak_bytes(lambda: results.append(cannops.bincount(values, weights, axis=1, **{mode: True})))
+    assert peak < (values.nbytes + weights.nbytes) // (4 if mode == "precise" else 1) + 2**26
+    assert_same(results[0], np.tile(expected, (32, 1)))
