@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cannops._base.dtypes import FLOATS, Array, DType
+from cannops._ext.tiles.instructions import INSTRUCTIONS
 from cannops._specs import samples, spec_of
 from cannops.npu import Device, Kernel
 from cannops.ops.formats.layout import TileLayout
@@ -184,7 +185,7 @@ class TileSubject(Subject):
 
 # The operations that a shape and a dtype describe, with no plan.
 UNPLANNED: dict[str, type[TileSubject] | type[SigmoidSubject]] = {
-    **dict.fromkeys(("tadd", "tsub", "tmul", "tmax", "tmin"), TileSubject),
+    **dict.fromkeys((row.name for row in INSTRUCTIONS), TileSubject),
     "sigmoid": SigmoidSubject,
 }
 
