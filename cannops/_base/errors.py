@@ -5,7 +5,7 @@ import functools
 import inspect
 import reprlib
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 Options = ParamSpec("Options")
@@ -29,6 +29,32 @@ class TilingError(ValueError):
 
 class TilingTypeError(TilingError, TypeError):
     """A wrong type or dtype: a TypeError, as everywhere in cannops, and still a TilingError."""
+
+
+class IncompleteDump(TilingError):
+    """A dump lacks part of a struct. `fields` has the values that are whole, and `missing` names the others.
+
+    >>> try:
+    ...     cannops.tiling.SparseBincountTilingData.parse("args(0 to 19) after execute:0x10, 0x2, ", offset=0)
+    ... except cannops.tiling.IncompleteDump as error:
+    ...     error.fields, error.missing
+    ({'num_values': 16, 'indices_col_num': 2}, ('dense_shape_num',))
+    """
+
+    def __init__(
+        self,
+        message: str,
+        field: str | None = None,
+        *,
+        fields: Mapping[str, Any] = {},
+        missing: Sequence[str] = (),
+    ) -> None:
+        super().__init__(message, field)
+        self.fields, self.missing = dict(fields), tuple(missing)
+
+
+class ArgumentTypeError(TypeError, ValueError):
+    """A wrong type or dtype given to `cannops.npu`, whose callers may catch either kind of error."""
 
 
 def must_be(name: str, wanted: str, got: object) -> str:
@@ -56,6 +82,19 @@ def raising_tiling_errors(
             raise TilingError(str(error), name) from None
 
     return tiling_check
+
+
+def raising_argument_errors(check: Callable[Options, Checked]) -> Callable[Options, Checked]:
+    """Makes the TypeError of `check` a ValueError too."""
+
+    @functools.wraps(check)
+    def argument_check(*args: Options.args, **keywords: Options.kwargs) -> Checked:
+        try:
+            return check(*args, **keywords)
+        except TypeError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return argument_check
 
 
 def warn(message: str) -> None:

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import reprlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -55,14 +55,24 @@ def parse_json(text: str | bytes, kind: str, max_depth: int = MAX_DEPTH) -> Any:
         raise wrong_type("text", "a string or bytes", text)
     check_file_size(len(text), "the text")
     try:
+        return json_value(text, max_depth, _without_repeats)
+    except ValueError as error:
+        raise TilingError(f"not a {kind} file: {error}") from None
+
+
+def json_value(
+    text: str | bytes, max_depth: int = MAX_DEPTH, make_object: Callable[[list[tuple[str, Any]]], Any] = dict
+) -> Any:
+    """Returns the value of a JSON text, or raises a ValueError that says what is wrong with it."""
+    try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
-        document = json.loads(text, object_pairs_hook=_without_repeats)
+        document = json.loads(text, object_pairs_hook=make_object)
         if _depth(document) > max_depth:  # what just fits the stack here would overflow it later
             raise RecursionError
     except RecursionError:
-        raise TilingError(f"not a {kind} file: the JSON is nested too deeply") from None
+        raise ValueError("the JSON is nested too deeply") from None
     except ValueError as error:
-        raise TilingError(f"not a {kind} file: the JSON is cut short or damaged ({error})") from None
+        raise ValueError(f"the JSON is cut short or damaged ({error})") from None
     return document
 
 

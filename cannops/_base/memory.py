@@ -1,4 +1,4 @@
-"""Allocates results, and refuses those that the process cannot have."""
+"""Sizes and allocates memory, and refuses what the process cannot have."""
 
 import math
 
@@ -8,6 +8,10 @@ from cannops._base import host
 from cannops._base.dtypes import INT64_MAX, Array, DType
 
 _MEMORY_BYTES = host.memory_limit()
+
+
+def round_up(size: int, multiple: int) -> int:
+    return size + -size % multiple
 
 
 def refusal(shape: tuple[int, ...], dtype: DType, advice: str = "") -> MemoryError:

@@ -146,6 +146,11 @@ class _Report:
         data = self.found.data
         if self.found.missing and not self.found.launch:
             yield "read as 64-bit words less the last partial one, as the vendor's unit tests print a tiling"
+        if self.found.launch and self.found.spare > MAX_SPARE_BYTES:
+            yield (
+                f"the dump goes on for {self.found.spare} bytes after the struct: they are small inputs, "
+                "or the kernel was built with another struct or another version of it"
+            )
         if used := [gap for gap in rows.padding_of(self.struct) if any(data[gap.start : gap.stop])]:
             yield f"the padding at byte {used[0].start} is not zero: it was never cleared, or this is another struct"
         for row in rows.rows_of(self.struct):

@@ -4,6 +4,8 @@ import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cannops._base.memory import round_up
+
 SLOT = 8  # the bytes of a pointer
 MIN_ALIGNMENT = 4
 TILING_PADDING = 32
@@ -26,10 +28,6 @@ def pointer(address: int) -> Parameter:
 
 
 NULL = pointer(0)
-
-
-def round_up(size: int, multiple: int) -> int:
-    return size + -size % multiple
 
 
 def padded(data: bytes, multiple: int) -> bytes:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cannops._base.dtypes import INT64_MAX, Array, DType
+from cannops._base.memory import round_up
 from cannops.npu import _acl
-from cannops.npu._arguments import round_up
 
 if TYPE_CHECKING:
     from cannops.npu._device import Device

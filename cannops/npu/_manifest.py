@@ -1,7 +1,6 @@
 """The JSON file that the vendor's build writes beside each operator's binary."""
 
 import hashlib
-import json
 import reprlib
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from cannops._base.dtypes import C_TYPE_NAMES, SCALARS, as_dtype
+from cannops._base.files import json_value
 from cannops.npu._binary import (
     CORE_OF_MAGIC,
     CUBE_MAGIC,
@@ -109,9 +109,7 @@ def read_manifest(path: Path) -> Manifest:
     """Returns the manifest in a file, or raises a ValueError that says how it is malformed."""
     text = read_file(path, MAX_MANIFEST_BYTES)
     try:
-        return parse_manifest(json.loads(text), path.absolute())
-    except RecursionError:
-        raise ValueError(f"{path} is not a kernel manifest: it is nested too deeply") from None
+        return parse_manifest(json_value(text), path.absolute())
     except ValueError as error:
         raise ValueError(f"{path} is not a kernel manifest: {error}") from None
 

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cannops._base import public as _public
-from cannops._base.errors import TilingError
+from cannops._base.errors import IncompleteDump, TilingError
 from cannops.tiling.headers import read_header
 from cannops.tiling.logs import FailedLaunch, read_log
 from cannops.tiling.plan import LaunchPlan, Operand
@@ -35,6 +35,7 @@ __all__ = [
     "EleWiseParam",
     "FailedLaunch",
     "GcdTilingData",
+    "IncompleteDump",
     "LaunchPlan",
     "Operand",
     "Soc",

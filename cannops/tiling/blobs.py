@@ -1,6 +1,7 @@
 """Gets a struct's bytes from whatever people have: a raw file, a dump in any notation, or a log."""
 
 import codecs
+import contextlib
 import dataclasses
 import json
 import re
@@ -12,8 +13,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cannops._base.dtypes import DType
-from cannops._base.errors import TilingError, suggestion
+from cannops._base.errors import IncompleteDump, TilingError, suggestion, warn
 from cannops._base.files import MAX_FILE_BYTES
+from cannops._base.memory import round_up
 from cannops.tiling.arguments import checked_int
 from cannops.tiling.dumps.fields import read_bytes_repr, read_fields
 from cannops.tiling.dumps.fragment import WORD, Fragment, describe_ranges
@@ -33,7 +35,7 @@ FORMS = ("raw", *NOTATIONS)
 PADDING_UNITS = (1, 4, 8, 32)
 
 _NOT_DATA = re.compile(r"^(?:\$ (?:od|xxd|hexdump|hd) |\(gdb\)|\(lldb\)|>>> |```).*\n?", re.MULTILINE)
-_MOST_LISTED = 8  # launches in an error message
+_MOST_LISTED = 8  # launches or fields in an error message
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +73,9 @@ class BlobSource:
             )
         offset = None if offset is None else checked_int(offset, "offset")
         if self.launches and form in (None, "log", "words"):
-            return _find_in_launch(
-                chosen_launch(self.launches, offset, launch), struct._layout.itemsize, offset
+            chosen = chosen_launch(self.launches, offset, launch)
+            return self._find_in_excerpt(chosen, struct, form, offset) or _find_in_launch(
+                chosen, struct._layout.itemsize, offset
             )
         if launch is not None:
             raise TilingError(
@@ -83,6 +86,31 @@ class BlobSource:
                 "it is larger than 1 MiB, which no blob is, and is not the log of a failed launch"
             )
         return _find_in_blob(self._head, struct, form, offset)
+
+    def _find_in_excerpt(
+        self, launch: FailedLaunch, struct: "type[Struct]", form: str | None, offset: int | None
+    ) -> FoundTiling | None:
+        """The struct, if the text is its words, cut out of a log with the heads of their lines."""
+        start = launch._args.start
+        if offset is None:
+            is_excerpt = (start > 0 or launch._may_be_cut) and not _has_pointers(launch)
+        else:  # no tiling is in slot 0 of a longer dump, so 0 means the first word that is given
+            is_excerpt = offset == 0 and start > 0
+        if not is_excerpt or launch._tiling is not None or len(self._head) > MAX_FILE_BYTES:
+            return None
+        with contextlib.suppress(TilingError):
+            found = _find_in_blob(self._head, struct, form, offset)
+            if not found.missing:
+                if start:
+                    warn(
+                        f"the words start at byte {start} of the arguments, and the struct is read from there"
+                    )
+                return found
+        return None
+
+
+def _has_pointers(launch: FailedLaunch) -> bool:
+    return any(word in ADDRESSES for word in launch._args.words().values())
 
 
 def read_blob(
@@ -98,15 +126,23 @@ def read_blob(
     if lacking := found.missing and _lacking_fields(layout, found):
         start = found.launch.tiling_offset if found.launch else None
         dump = "log" if found.launch else "list of 64-bit words"
-        raise TilingError(
+        values = struct.from_bytes(found.data).to_dict()
+        fields = {name: value for name, value in values.items() if name not in lacking}
+        remarks = [
             f"{_wanted(struct, start)}, and the {dump} lacks its bytes {describe_ranges(found.missing)}, "
-            f"in {', '.join(lacking[:_MOST_LISTED])}{', ...' * (len(lacking) > _MOST_LISTED)}; "
-            + "; ".join(
-                [*(found.launch.notes if found.launch else ()), "cannops decode shows the other fields"]
-            ),
-            lacking[0],
-        )
+            f"in {_first_few(lacking)}",
+            *(found.launch.notes if found.launch else ()),
+        ]
+        if fields:
+            remarks.append(
+                f"it has {_first_few([f'{name}={reprlib.repr(fields[name])}' for name in fields])}"
+            )
+        raise IncompleteDump("; ".join(remarks), lacking[0], fields=fields, missing=lacking)
     return found.data
+
+
+def _first_few(items: list[str]) -> str:
+    return ", ".join(items[:_MOST_LISTED]) + ", ..." * (len(items) > _MOST_LISTED)
 
 
 def _lacking_fields(layout: DType, found: FoundTiling) -> list[str]:
@@ -125,7 +161,7 @@ def _wanted(struct: "type[Struct]", offset: int | None) -> str:
 
 
 def _is_padded(data: bytes, size: int) -> bool:
-    return any(len(data) == size + -size % unit for unit in PADDING_UNITS) and not any(data[size:])
+    return any(len(data) == round_up(size, unit) for unit in PADDING_UNITS) and not any(data[size:])
 
 
 def chosen_launch(launches: list[FailedLaunch], offset: int | None, number: int | None) -> FailedLaunch:
@@ -155,8 +191,7 @@ def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> Foun
     if offset is not None:
         launch = launch._with_offset(offset)
     elif launch._tiling is None:
-        has_pointers = any(word in ADDRESSES for word in launch._args.words().values())
-        if launch.missing or has_pointers or not _is_padded(launch._args.data, size):
+        if launch.missing or _has_pointers(launch) or not _is_padded(launch._args.data, size):
             state = "; ".join(filter(None, map(launch.summary().get, ["arguments", "notes"])))
             raise TilingError(
                 f"no slot of the log's arguments points at the tiling ({state}); give its offset", "offset"
@@ -168,9 +203,12 @@ def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> Foun
     wanted = tiling.window(0, size)
     if not wanted.known:
         where = f"{size} bytes from byte {launch.tiling_offset or 0}"
-        raise TilingError(
-            f"the log has none of the {where}; it has {launch.summary().get('arguments', 'fewer')}"
-        )
+        message = f"the log has none of the {where}; it has {launch.summary().get('arguments', 'fewer')}"
+        if start := launch._args.start:
+            message += (
+                f"; an offset counts from slot 0, so add {start} to one that counts from the first word here"
+            )
+        raise TilingError(message)
     return FoundTiling(wanted.data, wanted.missing(), max(len(tiling) - size, 0), launch)
 
 
@@ -205,9 +243,9 @@ def _text_readings(
                 )
             yield dump.form, partial(bytes, dump.data[start - dump.start :])
         return
-    tokens, notations = read_list(text, notation, target)
-    for each in notations:
-        yield each.form, partial(lambda chosen: chosen.decode(tokens)[start:], each)
+    for tokens, notations in read_list(text, notation, target):
+        for each in notations:
+            yield each.form, partial(lambda chosen, words: chosen.decode(words)[start:], each, tokens)
 
 
 def _find_in_blob(

@@ -44,6 +44,7 @@ class FailedLaunch:
     notes: tuple[str, ...] = ()
     _args: Fragment = dataclasses.field(default=Fragment(), repr=False)
     _tiling: Fragment | None = dataclasses.field(default=None, repr=False)
+    _may_be_cut: bool = dataclasses.field(default=False, repr=False)  # a last word was left out
 
     @property
     def args(self) -> bytes | None:
@@ -135,6 +136,7 @@ def _launch_of(report: Report) -> FailedLaunch:
         notes=tuple(notes),
         _args=args,
         _tiling=tiling,
+        _may_be_cut="cut_line" in facts,
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from cannops._base.dtypes import INT32, INTEGERS, DType, as_c_dtype
 from cannops._base.errors import TilingError, raising_tiling_errors, suggestion, wrong_type
 from cannops._base.files import MAX_FILE_BYTES
+from cannops._base.memory import round_up
 from cannops._ext.core.structs import Blob
 from cannops.tiling import rows
 from cannops.tiling.arguments import checked_int, checked_shape
@@ -134,7 +135,8 @@ class Struct(Blob, metaclass=StructType):
 
         The form is recognised, and is asked for only where two forms fit and give different bytes.
         With `offset`, the struct starts at that byte of a longer dump, such as a launch's arguments.
-        `launch` chooses among a log's failures, counting from 1.
+        `launch` chooses among a log's failures, counting from 1. A dump that is cut short raises an
+        `IncompleteDump`, which holds the fields that it has.
 
         >>> Tiling = cannops.tiling.SparseBincountTilingData
         >>> Tiling.parse("16 2 2 ") == Tiling.parse("0x10, 0x2, 0x2,")
@@ -324,18 +326,18 @@ def _lay_out(
         else:
             boundary = kind.itemsize
         boundary = min(boundary, pack or boundary)
-        field = Field(name, _round_up(end, boundary), kind, shape, enumeration)
+        field = Field(name, round_up(end, boundary), kind, shape, enumeration)
         if max(field.end - field.offset, math.prod(shape)) > MAX_FILE_BYTES:
             raise TilingError(f"{name} is larger than 1 MiB, far more than a kernel can be given", name)
         if padding == "macro" and isinstance(kind, type):
             if shape and field.dtype.itemsize % MACRO_ALIGNMENT:
                 raise TilingError(f'the items of {name} need padding="macro" too', name)
-            end = _round_up(field.end, MACRO_ALIGNMENT)
+            end = round_up(field.end, MACRO_ALIGNMENT)
         else:
             end = field.end
         placed.append(field)
         alignment = max(alignment, boundary)
-    return {"fields": placed, "size": _round_up(end, alignment), "alignment": alignment, "defaults": defaults}
+    return {"fields": placed, "size": round_up(end, alignment), "alignment": alignment, "defaults": defaults}
 
 
 def _field_type(spec: Any, name: str) -> tuple[Kind, tuple[int, ...], type[enum.IntEnum] | None]:
@@ -352,7 +354,3 @@ def _field_type(spec: Any, name: str) -> tuple[Kind, tuple[int, ...], type[enum.
     if isinstance(spec, type) and issubclass(spec, enum.IntEnum):
         return INT32, (), spec
     return _checked_c_dtype(spec, name), (), None
-
-
-def _round_up(size: int, unit: int) -> int:
-    return size + -size % unit

@@ -247,3 +247,18 @@ def test_a_launch_is_checked_against_its_manifest(device, no_launch, tmp_path):
 def test_bad_arguments(device, kernels, call, error, message):
     with pytest.raises(error, match=message):
         call(device, kernels)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda _: npu.Device("0"),
+        lambda device: device.empty(3, "no such dtype"),
+        lambda device: device.empty(1.5, "int8"),
+        lambda device: device.to_device(["a"]),
+    ],
+)
+def test_a_wrong_type_can_be_caught_as_a_value_error(device, call):
+    with pytest.raises(TypeError) as caught:
+        call(device)
+    assert isinstance(caught.value, ValueError)

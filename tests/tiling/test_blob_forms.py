@@ -128,6 +128,35 @@ def test_hex_in_memory_order_may_be_grouped_in_any_way(group):
     assert Bincount.parse(RAW.hex(" ", group)) == BINCOUNT
 
 
+@pytest.mark.parametrize("group", [3, 16, 20])
+def test_grouped_hex_with_an_offset(group):
+    assert Bincount.parse((b"\xab" * 16 + RAW).hex(" ", group), offset=16) == BINCOUNT
+
+
+@pytest.mark.parametrize("offset", [None, 0])
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("0x10, 0x20, 0x30", (16, 32, 48)),
+        ("0x10 0x20 0x3", (16, 32, 3)),
+        ("[0x10, 0x20, 0x30]", (16, 32, 48)),
+        ("0x10, 0x20, 0,\n", (16, 32, 0)),
+        (" 10 20 30", (10, 20, 30)),
+        (" 100 200 3\n", (100, 200, 3)),
+        (" 1024 2048 4096\n", (1024, 2048, 4096)),
+    ],
+)
+def test_words_that_happen_to_be_equally_long(text, values, offset):
+    assert bytes(Bincount.parse(text, offset=offset)) == np.int64(values).tobytes()
+
+
+def test_small_numbers_with_an_offset_are_words_or_bytes_as_they_fit():
+    numbers = list(range(1, 11))
+    assert bytes(Bincount.parse(str(numbers), offset=8)) == np.int64([2, 3, 4]).tobytes()
+    with pytest.raises(TilingError, match="could be words or words8"):
+        One.parse(str(numbers), offset=0)
+
+
 def test_a_list_of_bytes_that_is_cut_within_a_token():
     text = "0x5a 0x28 0x00 0x00 0x00 0x00 0x00 0x00 0x02 0x00 0"
     assert One.parse(text, offset=0).first == 10330

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from cannops.tiling import GcdTilingData, TilingError, read_log
+from cannops.tiling import GcdTilingData, IncompleteDump, TilingError, read_log
 from cannops.tiling import SparseBincountTilingData as Bincount
 from cannops.tiling.blobs import BlobSource, read_blob
 from plog import BASE, TENSORS, VERSIONS, Failure
@@ -140,7 +140,30 @@ def test_a_last_word_with_nothing_after_it_is_not_trusted():
     line = "args(0 to 2) after execute:0x285a, 0x2, 0x2"
     with pytest.raises(TilingError, match=r"bytes 16-23, in dense_shape_num; .* put a comma after it"):
         Bincount.parse(line, offset=0)
-    assert bytes(Bincount.parse(line + ",")) == bytes(Bincount.parse("10330 2 2"))
+    expected = Bincount.parse("10330 2 2")
+    assert Bincount.parse(line + ",") == Bincount.parse(line + "\n", offset=0) == expected
+
+
+@pytest.mark.parametrize("text", ["args(0 to 2) after execute:0x4, 0x2, 0x2", "args after execute: 4, 2, 2"])
+def test_words_that_are_exactly_the_struct_need_no_last_comma(text):
+    assert Bincount.parse(text) == Bincount.parse("4 2 2")
+
+
+def test_lines_from_the_middle_that_start_with_the_struct():
+    line = "args(20 to 22) after execute:0x285a, 0x2, 0x2, "
+    for text, offset in (line, None), (line + "0x7, ", 0):
+        with pytest.warns(UserWarning, match="start at byte 160"):
+            assert Bincount.parse(text, offset=offset) == Bincount.parse(line, offset=160)
+    with pytest.raises(TilingError, match="counts from slot 0, so add 160"):
+        Bincount.parse(line, offset=8)
+
+
+def test_the_error_of_a_cut_dump_has_the_whole_fields():
+    with pytest.raises(IncompleteDump, match="in x1_strides, x2_strides; it has total_num=6000") as caught:
+        GcdTilingData.parse(FIRST.exclusive()[0])
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert error.missing == ("x1_strides", "x2_strides")
+    assert error.fields == {"total_num": 6000, "rank": 2, "output_dims": [20, 300, 1, 1, 1, 1, 1, 1]}
 
 
 def test_a_line_that_a_terminal_wrapped():

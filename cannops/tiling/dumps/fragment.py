@@ -41,6 +41,11 @@ class Fragment:
     def known_count(self) -> int:
         return self.known.bit_count() // 8
 
+    @property
+    def start(self) -> int:
+        """The first byte that is known, or 0 if none is."""
+        return (self.known & -self.known).bit_length() // 8
+
     def window(self, start: int, size: int | None = None) -> "Fragment":
         """Exactly `size` bytes from `start`, or else all the rest. What lies past the end is unknown."""
         size = max(self.size - start, 0) if size is None else size

@@ -9,11 +9,16 @@ from cannops._base.errors import TilingError
 from cannops.tiling.dumps.notations import LITERAL, MEMORY_ORDER, WIDTHS, Notation, Target, read_columns
 
 _OD_LINE = 16  # bytes
+_OD_ADDRESS = 6  # digits, in hex
 _C_COMMENT = re.compile(r"/\*(?s:.*?)(?:\*/|\Z)|//.*")
 _C_ARRAY = re.compile(r"(?P<type>[\w: ]{1,80}?) \w{1,200} ?(?:\[\w* ?\] ?)+(?:= ?)?(?=\{)")
 _C_QUALIFIERS = re.compile(r"\b(?:static|const|constexpr|volatile|__gm__) |std::")
 _PYTHON_ARRAY = re.compile(r"(?:np\.|numpy\.|torch\.)?(?:array|tensor)\((?=\[)")
 _VARIABLE = re.compile(r"\$?\w{1,200} = (?=[\[{(])")
+
+_UNPADDED = re.compile(
+    r"[\[{(]?(?:(?:0x[1-9a-f][0-9a-f]*|0x0|0)\b,? ?)+[\]})]?|(?:(?:[1-9][0-9]*|0)\b ?)+", re.ASCII
+)
 
 
 class Listing(NamedTuple):
@@ -23,10 +28,29 @@ class Listing(NamedTuple):
     notations: list[Notation]
 
 
-def read_list(text: str, notation: Notation | None, target: Target) -> Listing:
+def read_list(text: str, notation: Notation | None, target: Target) -> list[Listing]:
     """The tokens that are certainly whole, to be read in `notation`, or else in any that their looks allow."""
     # What precedes " execute:" is the start of a line of the runtime's log.
     lines = [line.rpartition(" execute:")[2] for line in text.lower().splitlines() if line.strip()]
+    by_looks = _listing_by_looks(lines, notation, target)
+    plain = None if notation else _plain_numbers(lines, text[-1].isspace(), target)
+    return [by_looks, plain] if plain and not set(plain.notations) <= set(by_looks.notations) else [by_looks]
+
+
+def _plain_numbers(lines: list[str], is_ended: bool, target: Target) -> Listing | None:
+    """Words that may only happen to be equally long, as in 0x10, 0x20, 0x30: nothing in them is padding."""
+    text = "".join(lines).removeprefix(" ")
+    tokens = re.findall(r"\w+", text)
+    if len(lines) != 1 or not _UNPADDED.fullmatch(text.rstrip(";. ")):
+        return None
+    # A dump of bytes that is cut at the start of its first zero, or after two bytes, looks the same.
+    may_be_bytes = len(tokens) <= 2 and (target.offset is not None or "0x" not in text)
+    if may_be_bytes or (not is_ended and re.search(r"\b(0|0x0)$", text)):
+        return None
+    return Listing(tokens, [Notation(16 if "0x" in text else 10, width) for width in _word_widths(target)])
+
+
+def _listing_by_looks(lines: list[str], notation: Notation | None, target: Target) -> Listing:
     if any(line.strip() == "*" for line in lines):
         raise TilingError("without addresses, nothing says how many lines a * stands for; dump it with -v")
     columns = _od_listing(lines, target)
@@ -127,9 +151,6 @@ def _literal_notations(tokens: list[str], target: Target) -> list[Notation]:
         size = len(as_bytes.decode(tokens))
     except TilingError:
         size = 0
-    # With an offset, any length fits, and so many small numbers are not the words of a launch.
-    if target.offset is not None and size >= 8:
-        return [as_bytes]
     return [*(Notation(LITERAL, width) for width in _word_widths(target)), *([as_bytes] if size else [])]
 
 
@@ -147,10 +168,14 @@ def _bare_notations(tokens: list[str], has_commas: bool, target: Target) -> list
     words = [Notation(base, width) for width in _word_widths(target) for base in bases]
     digits = len(tokens[0]) if tokens else 0
     if any(len(token) != digits for token in tokens[:-1]) or (tokens and len(tokens[-1]) > digits):
-        # Uneven groups may be the end of a dump with addresses, which only an exact size rules out.
-        return [*words, MEMORY_ORDER] if target.offset is None else words
+        # `bytes.hex` makes its first group the short one. Other uneven groups may be the end of a dump with
+        # addresses, which only an exact size rules out.
+        is_from_hex = len(set(map(len, tokens[1:]))) == 1 and digits < len(tokens[1]) and digits % 2 == 0
+        is_from_hex &= not all(re.fullmatch(r"0|[1-9][0-9]*", token) for token in tokens)
+        is_from_hex &= not (digits == _OD_ADDRESS and len(tokens) == 2)
+        return [*words, MEMORY_ORDER] if target.offset is None or is_from_hex else words
     is_like_od = len(tokens) > 1 and digits in (3, 5, 6, 11, 22)  # its octal or decimal, without the layout
-    if is_like_od and all(map(str.isdigit, tokens)):
+    if is_like_od and all(re.fullmatch("[01][0-7]*" if digits == 6 else "[0-9]+", token) for token in tokens):
         return words
     return [*words, *_hex_orders(tokens, digits // 2, target)]
 

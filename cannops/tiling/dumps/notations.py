@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from cannops._base.dtypes import DType
 from cannops._base.errors import TilingError
+from cannops._base.memory import round_up
 
 LITERAL = 0  # as a base: decimal, or hex after 0x, as in C and Python
 _DIGITS = {
@@ -119,7 +120,7 @@ class Target:
     def _bits_of_fields(self, data: bytes) -> list[int]:
         """The significant bits of each scalar, and last a large number if the padding is not zero."""
         start, size = self.offset or 0, self.layout.itemsize
-        padded = data[start : start + size + -size % 8].ljust(size, b"\0")
+        padded = data[start : start + round_up(size, 8)].ljust(size, b"\0")
         leaves = list(scalar_arrays(np.frombuffer(padded, self.layout, 1)))
         in_fields = sum(np.count_nonzero(bytearray(leaf.tobytes())) for leaf in leaves)
         is_padding_set = self.offset is None and np.count_nonzero(bytearray(padded)) > in_fields

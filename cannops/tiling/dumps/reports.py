@@ -93,10 +93,9 @@ def _read_words(text: str, start: int, count: int | None) -> tuple[bytes, bool]:
     while len(data) < most * WORD and (match := _WORD.match(text, start)):
         token, ending = match[1], match[2].strip(" \t\xa0")
         value = 0 if token == "(nil)" else int(token, 0)
-        if has_commas:
-            is_whole = ending.endswith((",", "."))
-        else:  # an editor may have taken the space off the end of a whole line
-            is_whole = match[2] not in ("", "\n") or (ending == "\n" and len(data) // WORD + 1 == count)
+        is_separated = ending.endswith((",", ".")) if has_commas else match[2] not in ("", "\n")
+        # An editor or a selection may have taken the separator off the end of a whole line.
+        is_whole = is_separated or (ending == "\n" and len(data) // WORD + 1 == count)
         if value >> 64:
             break
         if not is_whole and not (token[:2] == "0x" and len(token) == len("0x") + 2 * WORD):
