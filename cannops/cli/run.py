@@ -13,7 +13,7 @@ from cannops.cli import options
 from cannops.npu import Device, Kernel, inspect
 from cannops.ops.devices import npu_index
 from cannops.testing.cases import OUTPUT, TILING, Case, spellings
-from cannops.testing.datafiles import array_contents
+from cannops.testing.datafiles import array_contents, split_reference
 from cannops.testing.staleness import stale_unless_finished
 from cannops.testing.subjects import COMPUTES, PlanSubject
 from cannops.tiling.plan import LaunchPlan
@@ -52,8 +52,9 @@ def execute(args: argparse.Namespace) -> int:
     own_outputs = [(folder or Path()) / name for name in _output_names(args.source)]
     outputs = args.output or own_outputs
     if not args.force:
+        inputs = [split_reference(reference)[0] for reference in args.inputs]
         for output in outputs:
-            sources = [args.source, *args.inputs, args.kernel, *_case_files(output.parent, args.source)]
+            sources = [args.source, *inputs, args.kernel, *_case_files(output.parent, args.source)]
             options.refuse_overwriting(output, sources, "name another file, or use --force")
 
     # `compare` must take neither an old output nor a file that stands in for it for this run's result.

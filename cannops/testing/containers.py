@@ -34,6 +34,8 @@ TEXT_SUFFIXES = (".txt", ".log")
 SEARCHED_BYTES = 1 << 20  # of a file with an unknown suffix, for a DumpTensor header
 SAFE_TORCH = (2, 6)  # before this version, a crafted file ran code in spite of weights_only (CVE-2025-32434)
 
+# The start of a zip archive, of a pickle, or of safetensors' length and JSON.
+_SIGNATURE = re.compile(rb"PK[\3\5][\4\6]|\x80[\2-\5]|.{4}\0{4}\{", re.DOTALL)
 _BY_NAME = {dtype.name: dtype for dtype in COMPARABLE}
 _SAFETENSORS_DTYPES = {
     "BOOL": "bool",
@@ -68,16 +70,17 @@ Listing: TypeAlias = Mapping[str, Callable[[], StoredArray]]
 def list_arrays(path: Path) -> Listing | None:
     """The arrays of a file, or None if it is headerless."""
     suffix = path.suffix.lower()
-    if suffix in READERS:
-        return READERS[suffix](path)
     if suffix == ".bin":
         return None
     with path.open("rb") as file:
         head = file.read(SEARCHED_BYTES)
+    is_text = head.isascii() and b"\0" not in head
+    if suffix in READERS:  # `run` writes headerless files under any name but .npy
+        return READERS[suffix](path) if suffix == ".npy" or is_text or _SIGNATURE.match(head) else None
     if suffix in TEXT_SUFFIXES or b"DumpTensor" in head:
         if tensors := read_tensors(path):
             return {tensor.name: functools.partial(_dumped_array, tensor) for tensor in tensors}
-        if head and head.isascii() and b"\0" not in head:
+        if head and is_text:
             raise ValueError("it is text with no DumpTensor header; name a headerless file .bin")
     return None
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from cannops._base.dtypes import SCALARS, Array, DType, as_c_dtype, as_dtype
-from cannops._base.errors import suggestion
+from cannops._base.errors import suggestion, warn
 from cannops._base.writing import Contents
 from cannops.ops.formats.layout import TileLayout
 from cannops.testing import containers
@@ -51,7 +51,7 @@ class DataFile:
     @classmethod
     def find(cls, reference: Path) -> "DataFile":
         """The array that FILE holds, or with FILE:NAME one of its several."""
-        path, name = _split_reference(reference)
+        path, name = split_reference(reference)
         path.stat()  # for the system's own account of a missing file
         if not path.is_file():
             raise ValueError(f"{path} is not a regular file")
@@ -136,7 +136,7 @@ def _with_dtype(stored: StoredArray, dtype: DType | None) -> StoredArray:
     return stored._replace(dtype=dtype, pieces=lambda: (piece.view(dtype) for piece in stored.pieces()))
 
 
-def _split_reference(reference: Path) -> tuple[Path, str | None]:
+def split_reference(reference: Path) -> tuple[Path, str | None]:
     """Both a file's name and an array's may hold colons, so the longest part that is a file is the file."""
     text = str(reference)
     cuts = [index for index, character in enumerate(text) if character == ":"]
@@ -180,7 +180,7 @@ def stored_dtype(spelling: str, name: str, allowed: Collection[DType] = SCALARS)
 def array_contents(path: Path, array: Array) -> Contents:
     """The bytes that store `array` under this name: NumPy's format for .npy, and otherwise no header."""
     if (suffix := path.suffix.lower()) in containers.READERS and suffix != ".npy":
-        raise ValueError(f"{path}: {suffix} files are only read; name the output .npy, or .bin for no header")
+        warn(f"{path} gets no header, so it is no {suffix} file to other programs; name it .npy or .bin")
     # np.save is of no use here: it writes through C's stdio, and misses an error in the last block.
     array, header = np.asarray(array, order="C"), io.BytesIO()
     if suffix == ".npy":

@@ -275,7 +275,7 @@ def test_run_reads_the_same_files_and_writes_no_false_ones(cli):
     np.savez("inputs.npz", a=[[4, 9], [6, 5]], b=[8, 6])
     cli.ok("run plan.json inputs.npz:a inputs.npz:b -o y.npy")
     assert np.load("y.npy").tolist() == [[4, 3], [2, 1]]
-    assert "only read" in cli.error("run plan.json inputs.npz:a inputs.npz:b -o inputs.npz")
+    assert "--force" in cli.error("run plan.json inputs.npz:a inputs.npz:b -o inputs.npz")
 
 
 @pytest.mark.parametrize(
@@ -291,3 +291,13 @@ def test_a_missing_library_is_named(cli, monkeypatch, module, arguments, advice)
     np.save("a.npy", numbers())
     Path(arguments.split()[0]).touch()
     assert advice in cli.error(f"compare {arguments}")
+
+
+@pytest.mark.filterwarnings("default:.*gets no header")
+@pytest.mark.parametrize("name", ["y.pt", "y.npz", "y.safetensors"])
+def test_an_output_is_headerless_under_any_name_but_npy(cli, name):
+    assert cli("plan gcd 4 4 --dtype int32 --soc 910B4 -o plan.json").status == 0
+    np.save("a.npy", np.int32([12, 18, 7, 0]))
+    assert "gets no header" in cli(f"run plan.json a.npy a.npy -o {name}").err
+    assert Path(name).read_bytes() == np.int32([12, 18, 7, 0]).tobytes()
+    assert cli(f"compare {name} a.npy").status == 0
