@@ -70,3 +70,12 @@ def test_decode_counts_launches_as_log_does(cli):
     assert cli.ok("log plog.log --json").json[2]["task_id"] == 3
     assert cli.ok("decode elewise plog.log --launch 3 --json").json["fields"] == TILING.to_dict()
     assert EleWiseParam.parse(Path("plog.log"), launch=3) == TILING
+
+
+def test_a_dump_far_longer_than_its_struct_gets_a_note(cli):
+    for spare in 8, 9:
+        words = "0x4, 0x1, 0x1, " + "0, " * spare
+        shown = cli.ok(
+            f"decode sparse_bincount 'args(0 to {3 + spare}) after execute:{words}' --offset 0"
+        ).out
+        assert ("goes on for 72 bytes after the struct" in shown) == ("note:" in shown) == (spare == 9)
