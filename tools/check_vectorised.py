@@ -1,6 +1,7 @@
 """Compiles the generated kernels for every level with GCC, and fails unless each hot loop is vectorised.
 
-It takes GCC's own report, traced back to the Cython source, and then looks for the instructions in the assembly.
+It takes GCC's own report, traced back to the Cython source. Loops over vector types are not in that report, so it
+also looks for their instructions in the assembly.
 """
 
 import bisect
@@ -23,10 +24,10 @@ INSTRUCTIONS = runpy.run_path(str(ROOT / "cannops/_ext/tiles/instructions.py"))[
 
 HOT_FUNCTIONS = {
     "gcd": """
-        load_bytes gcd_bytes load_integers load_small_floats load_large_floats wrap_into store_floats as_floats
-        gcd_magnitudes euclid_rounds euclid_floats euclid_doubles reduce_tops balance reduce_pairs euclid_pairs
+        load_integers load_small_floats load_large_floats wrap_into store_floats as_floats gcd_magnitudes
+        narrow_lanes euclid_doubles load_pairs add_parts balance reduce_pairs finish_pairs
     """,
-    "sigmoid": "sigmoid_group",
+    "sigmoid": "",
     "tiles": " ".join(
         f"{row.name}_{dtype}"
         for row in INSTRUCTIONS
@@ -34,7 +35,7 @@ HOT_FUNCTIONS = {
         if dtype in row.dtypes
     ),
     "extremes": "scan_integers scan_exponents",
-    "bincount": "offsets_within read_keys add_cells round_limbs split_floats",
+    "bincount": "all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats",
 }
 
 
@@ -49,14 +50,14 @@ TARGETS = [
     Target(
         "x86_64",
         "x86-64-v3",
-        r"vroundps.*ymm vfnmadd\d+pd.*ymm vpminub.*ymm vdivps.*ymm vcvtph2ps vpsllvq.*ymm",
+        r"vroundps.*ymm vfmadd\d+pd.*ymm vpsubusb.*ymm vpmulld.*ymm vdivps.*ymm vcvtph2ps vpsllvq.*ymm",
     ),
     # SSE2 cannot shift each lane by its own count.
-    Target("x86_64", "baseline", "mulps mulpd pminub divps", ("split_floats",)),
+    Target("x86_64", "baseline", "mulps mulpd psubusb cvtps2dq divps", ("split_floats",)),
     Target(
         "aarch64",
         "baseline",
-        r"frint[xn]\s+v\d+\.4s fmls\s+v\d+\.2d umin\s+v\d+\.16b fdiv\s+v\d+\.4s fcvtl\s+v\d+\.4s",
+        r"frint[xn]\s+v\d+\.4s fmla\s+v\d+\.2d uqsub\s+v\d+\.16b fcvtns\s+v\d+\.4s fdiv\s+v\d+\.4s fcvtl\s+v\d+\.4s",
     ),
 ]
 

@@ -19,7 +19,7 @@ if [ ! -e "$root/ready" ]; then
         libgomp1 libstdc++6
     for package in "$root"/apt/archives/*.deb; do dpkg -x "$package" "$root"; done
     pip install --quiet --target "$root/packages" --only-binary :all: --platform manylinux_2_28_aarch64 \
-        --platform manylinux2014_aarch64 numpy ml_dtypes pytest hypothesis threadpoolctl mpmath
+        --platform manylinux2014_aarch64 numpy ml_dtypes pyelftools tqdm pytest hypothesis threadpoolctl mpmath
     python -m compileall -q "$root/usr/lib/python$version" > /dev/null || true  # saves seconds at each start
     touch "$root/ready"
 fi

@@ -13,7 +13,7 @@ def set_num_threads(n: int | None) -> None:
     """Sets how many threads a call may use, for the whole process. None restores the default.
 
     The default follows OMP_NUM_THREADS, or else CPU affinity and the container's quota. threadpoolctl can lower
-    either. A forked child, and a build without OpenMP, always use one.
+    either. A forked child uses one until it asks for more here, and a build without OpenMP always does.
 
     >>> cannops.set_num_threads(1)
     >>> cannops.get_num_threads()
