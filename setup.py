@@ -32,6 +32,7 @@ FLAGS = [
 # These are taken where the compiler knows them.
 OPTIONAL_FLAGS = [
     "-mstringop-strategy=libcall",  # GCC's inline `rep movs` is slow for a few hundred bytes.
+    "-fno-plt",  # A small call is mostly calls into Python and NumPy, and this spares each a jump.
     "-Wno-unused-function",  # Cython writes converters for structs that never reach Python.
 ]
 

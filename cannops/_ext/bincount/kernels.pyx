@@ -27,7 +27,7 @@ from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA
 from cannops._ext.core.numbers cimport F64, I8, Kind, ceil_div, is_integer, part_start
 from cannops._ext.core.operands cimport Operand, kind_of, operand_of
 from cannops._ext.core.structs cimport SparseBincountTilingData
-from cannops._ext.core.threads cimport Worker, share_out, team_size
+from cannops._ext.core.threads cimport BRIEF_WORK, Worker, share_out, team_size
 from cannops._ext.core.walk cimport MAX_AXES
 from cannops._ext.extremes.scan cimport Extremes, find_extremes
 
@@ -63,6 +63,15 @@ cdef void clear_some_bins(void* context, int64_t task, Worker* _worker) noexcept
     memset(run.job.out.data + (first_bin(run.job, &run.window) + start) * item, 0, (stop - start) * item)
 
 
+cdef int count_in_tables(Counting* run) except -1 nogil:
+    if run.schedule.strategy == PRIVATE:
+        fill_private_tables(run)
+        sum_private_tables(run)
+    else:
+        count_by_rows(run)
+    return 0
+
+
 cdef int count_window(const BincountJob* job, const Window* window, bint rows_in_order) except -1:
     """Fills the window's bins, and returns its findings."""
     cdef list owner = []
@@ -73,12 +82,11 @@ cdef int count_window(const BincountJob* job, const Window* window, bint rows_in
     if run.schedule.strategy == PARTITION:
         count_by_partition(&run, owner)
         return findings_of(&run)
-    with nogil:
-        if run.schedule.strategy == PRIVATE:
-            fill_private_tables(&run)
-            sum_private_tables(&run)
-        else:
-            count_by_rows(&run)
+    if max(job.tiling.num_values, window_bins(window)) <= BRIEF_WORK:
+        count_in_tables(&run)
+    else:
+        with nogil:
+            count_in_tables(&run)
     if run.schedule.strategy == PRIVATE or not findings_of(&run) & ROW_OUTSIDE:
         return findings_of(&run)
     del owner[:]  # The rows were not sorted after all.

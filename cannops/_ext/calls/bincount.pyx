@@ -64,6 +64,7 @@ cdef compute(x, weights, minlength, size, axis, bint binary_output, bint determi
     cdef cnp.ndarray values, addends, target = None, listed_rows = None
     cdef Histogram histogram
     cdef tuple shape
+    cdef int summation
     cdef bint drop
     cdef Call call = begin_call()
     try:

@@ -7,6 +7,7 @@ from cannops._ext.core.machine cimport shared_load
 cdef enum:
     MAX_THREADS = 1024
     TASKS_PER_THREAD = 8  # So many even out threads of unequal speed.
+    BRIEF_WORK = 2048  # So few elements are done with the GIL held, as letting go of it would be much of their time.
     WATCHED_WORK = 1 << 14  # So many elements take far longer than a look at the clock.
 
 cdef struct Worker:  # A thread at work on a job.

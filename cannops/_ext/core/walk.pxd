@@ -2,6 +2,7 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from cannops._ext.core.operands cimport Operand
 
@@ -41,7 +42,7 @@ cdef struct Walk:
 
 cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint writes) noexcept
 cdef int add_array_axes(Walk* walk, tuple arrays) except -1
-cdef int run_walk(Walk* walk, int threads) except -1 nogil
+cdef int run_walk(Walk* walk, int threads) except -1
 cpdef copy_array(cnp.ndarray target, cnp.ndarray source)
 
 
@@ -51,6 +52,11 @@ cdef inline void add_axis(Walk* walk, int64_t length, int64_t first, int64_t sec
     axis.length = length
     axis.stride[0], axis.stride[1], axis.stride[2] = first, second, third
     walk.rank += 1
+
+
+cdef inline void copy_walk(Walk* copy, const Walk* walk) noexcept nogil:
+    """Copies a walk that has not run, without the axes that it does not use, which are most of its bytes."""
+    memcpy(copy, walk, <const char*>&walk.axes[walk.rank] - <const char*>walk)
 
 
 cdef inline int64_t walk_length(const Walk* walk) noexcept nogil:

@@ -9,11 +9,13 @@ from libc.stdint cimport INT64_MAX, int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport llabs
 
 from cannops._ext.core.convert cimport GROUP
-from cannops._ext.core.machine cimport CACHE_LINE, finish_streaming, stream_line, trailing_zeros
+from cannops._ext.core.machine cimport (
+    CACHE_LINE, FloatMode, enter_ieee_mode, finish_streaming, leave_ieee_mode, stream_line, trailing_zeros,
+)
 from cannops._ext.core.numbers cimport ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
 from cannops._ext.core.strided cimport MAX_BLOCK_AXES, WIDE_ITEM, CopyAxis, copy_block, swap_bytes
-from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, should_stop, team_size
+from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Worker, share_out, should_stop, team_size
 
 cnp.import_array()
 
@@ -327,14 +329,33 @@ cdef void fold_short_run(Walk* walk) noexcept nogil:
         coalesce(walk)
 
 
-cdef int run_walk(Walk* walk, int threads) except -1 nogil:
-    """Visits every element once, in any order. Uses the walk up."""
+cdef bint is_one_brief_block(const Walk* walk) noexcept:
+    cdef int64_t length = walk.axes[0].length
+    return walk.leaf != NULL and walk.rank == 1 and length <= BRIEF_WORK and length * sizeof(uint64_t) <= BLOCK_BYTES
+
+
+cdef void compute_only_block(const Walk* walk) noexcept:
+    cdef char* corners[MAX_OPERANDS]
+    cdef FloatMode host_mode
+    cdef int k
+    for k in range(walk.operand_count):
+        corners[k] = walk.operands[k].data
+    enter_ieee_mode(&host_mode)
+    compute_block(walk, &walk.axes[0].length, corners, 0)
+    leave_ieee_mode(&host_mode)
+
+
+cdef int run_walk(Walk* walk, int threads) except -1:
+    """Visits every element once, in any order. Uses the walk up. Other Python threads may run meanwhile."""
     cdef int k
     if walk_length(walk) == 0:
         return 0
     for k in range(walk.operand_count, MAX_OPERANDS):
         walk.operands[k].item = 0
     coalesce(walk)
+    if is_one_brief_block(walk):
+        compute_only_block(walk)
+        return 0
     if not walk.leaf:
         fold_short_run(walk)
     shape_blocks(walk, threads)
@@ -342,7 +363,9 @@ cdef int run_walk(Walk* walk, int threads) except -1 nogil:
     for k in range(walk.rank):
         walk.blocks *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
     walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * TASKS_PER_THREAD)
-    return share_out(walk_task, walk, walk.tasks, threads, walk.interruptible)
+    with nogil:
+        share_out(walk_task, walk, walk.tasks, threads, walk.interruptible)
+    return 0
 
 
 cpdef copy_array(cnp.ndarray target, cnp.ndarray source):
@@ -351,5 +374,4 @@ cpdef copy_array(cnp.ndarray target, cnp.ndarray source):
     cdef tuple arrays = (target, source)
     start_walk(&walk, NULL, NULL, arrays, True)
     add_array_axes(&walk, arrays)
-    with nogil:
-        run_walk(&walk, team_size(walk_length(&walk) * walk.operands[0].item, COPY_GRAIN_BYTES))
+    run_walk(&walk, team_size(walk_length(&walk) * walk.operands[0].item, COPY_GRAIN_BYTES))

@@ -106,14 +106,14 @@ cdef inline Extremes find_extremes(cnp.ndarray array, bint interruptible) except
     cdef Walk walk
     cdef Scan scan
     cdef int k, threads = team_size(cnp.PyArray_SIZE(array), SCAN_GRAIN)
-    start_walk(&walk, scan_leaf, &scan, (array,), False)
-    add_array_axes(&walk, (array,))
+    cdef tuple arrays = (array,)
+    start_walk(&walk, scan_leaf, &scan, arrays, False)
+    add_array_axes(&walk, arrays)
     walk.interruptible = interruptible
     scan.kind = walk.operands[0].kind
-    with nogil:
-        for k in range(threads):
-            scan.found[k] = Extremes(INT64_MAX, INT64_MIN, False)
-        run_walk(&walk, threads)
-        for k in range(1, threads):
-            widen_extremes(scan.found, scan.found[k].low, scan.found[k].high, scan.found[k].nonfinite)
+    for k in range(threads):
+        scan.found[k] = Extremes(INT64_MAX, INT64_MIN, False)
+    run_walk(&walk, threads)
+    for k in range(1, threads):
+        widen_extremes(scan.found, scan.found[k].low, scan.found[k].high, scan.found[k].nonfinite)
     return scan.found[0]

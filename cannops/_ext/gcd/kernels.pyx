@@ -14,7 +14,7 @@ from cannops._ext.core.overlap cimport apart_from
 from cannops._ext.core.structs cimport GCD_MAX_RANK, GcdTilingData
 from cannops._ext.core.threads cimport team_size
 from cannops._ext.core.walk cimport (
-    MAX_OPERANDS, Axis, Walk, add_array_axes, add_axis, run_walk, start_walk, walk_length,
+    MAX_OPERANDS, Axis, Walk, add_array_axes, add_axis, copy_walk, run_walk, start_walk, walk_length,
 )
 from cannops._ext.gcd.binary cimport BYTE_BATCH, gcd_bytes
 from cannops._ext.gcd.euclid cimport BATCH, GCD_GROUP, Magnitudes, is_wide, magnitude_at
@@ -134,7 +134,7 @@ cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept 
         start += GCD_GROUP
 
 
-cdef int run_gcd(GcdJob* job) except -1 nogil:
+cdef int run_gcd(GcdJob* job) except -1:
     """Computes the tiling's first total_num elements: whole slabs of the first axis, then of the next..."""
     cdef const GcdTilingData* tiling = &job.tiling
     cdef Walk slabs
@@ -143,7 +143,8 @@ cdef int run_gcd(GcdJob* job) except -1 nogil:
     for axis in range(tiling.rank):
         if remaining == 0:
             break
-        slabs, slab = job.walk, 1
+        copy_walk(&slabs, &job.walk)
+        slab = 1
         for k in range(axis + 1, tiling.rank):
             slab *= tiling.output_dims[k]
         count, remaining = remaining // slab, remaining % slab
@@ -183,8 +184,7 @@ def gcd(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not No
         tiling.total_num *= axis.length
         tiling.output_dims[k] = axis.length
         job.y_strides[k], tiling.x1_strides[k], tiling.x2_strides[k] = axis.stride[0], axis.stride[1], axis.stride[2]
-    with nogil:
-        run_gcd(&job)
+    run_gcd(&job)
 
 
 def gcd_tiled(bytes blob not None, cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray y not None,
@@ -206,5 +206,4 @@ def gcd_tiled(bytes blob not None, cnp.ndarray x1 not None, cnp.ndarray x2 not N
             tiling.x1_strides[k] = tiling.x2_strides[k] = 0
         job.y_strides[k] = inner * job.walk.operands[0].item
         inner *= tiling.output_dims[k]
-    with nogil:
-        run_gcd(&job)
+    run_gcd(&job)

@@ -159,5 +159,4 @@ def sigmoid(cnp.ndarray x not None, cnp.ndarray out not None):
         fill_table(kind)
     start_walk(&walk, sigmoid_leaf, &kind, arrays, True)
     add_array_axes(&walk, arrays)
-    with nogil:
-        run_walk(&walk, team_size(walk_length(&walk), SIGMOID_GRAIN))
+    run_walk(&walk, team_size(walk_length(&walk), SIGMOID_GRAIN))
