@@ -7,10 +7,12 @@ import numpy as np
 from cannops._base.arrays import tables, tensors
 from cannops._base.arrays.dlpack import dlpack_values
 from cannops._base.arrays.libraries import SEQUENCES, is_instance, is_tensor
+from cannops._base.arrays.tensors import RecordedTensorError
 from cannops._base.dtypes import INT64_MAX, Array
 
 __all__ = [
     "LazyArrayError",
+    "RecordedTensorError",
     "as_array",
     "as_output",
     "as_view",

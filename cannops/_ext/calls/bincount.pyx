@@ -13,7 +13,7 @@ from cannops._ext.calls.views cimport MAX_RANK, new_view, shape_of
 import functools
 import operator
 
-from cannops._base.arrays import LazyArrayError
+from cannops._base.arrays import LazyArrayError, RecordedTensorError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.sparse import stored_entries, stored_weights
 from cannops._base.dtypes import INT64
@@ -49,7 +49,7 @@ def compiled(lazy_bincount):
             return compute(
                 x, weights, minlength, size, axis, binary_output, deterministic, precise, invalid, dtype, out
             )
-        except LazyArrayError:
+        except (LazyArrayError, RecordedTensorError):
             pass
         return lazy_bincount(
             x, weights, minlength, size=size, axis=axis, binary_output=binary_output, deterministic=deterministic,

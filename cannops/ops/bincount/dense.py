@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, overload
 from cannops._base.dtypes import Array
 from cannops._ext.calls import bincount as call_path
 from cannops._ext.calls.counting import drops_invalid
+from cannops.ops import recorded
 from cannops.ops.bincount import lazy
 from cannops.ops.hints import CountingOptions, Out, TensorOrDask
 
@@ -61,6 +62,7 @@ def bincount(
     **options: "Unpack[CountingOptions]",
 ) -> Array: ...
 @call_path.compiled
+@recorded.routed_unless_lazy
 def bincount(
     x: Any,
     /,

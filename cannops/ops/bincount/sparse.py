@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from cannops._base.dtypes import Array
 from cannops._ext.calls import sparse_bincount as call_path
+from cannops.ops import recorded
 from cannops.ops.devices import checked_device
 from cannops.ops.hints import AnyTensor, CountingOptions, Device, Out
 
@@ -72,6 +73,7 @@ def sparse_bincount(
     device: str | Device = "cpu",
     **options: "Unpack[CountingOptions]",
 ) -> Array: ...
+@recorded.routed
 def sparse_bincount(
     indices: Any,
     values: Any,
