@@ -25,7 +25,7 @@ def bincount(
     row_starts: Array | None = None,
     blob: bytes | None = None,
     tuning: Tuning | None = None,
-) -> tuple[bool, bool]: ...
+) -> int: ...
 def bincount_fitting(
     values: Array,
     weights: Array | None,
@@ -33,7 +33,7 @@ def bincount_fitting(
     summation: int,
     minlength: int,
     tuning: Tuning | None = None,
-) -> tuple[Array, bool] | None: ...
+) -> Array | None: ...
 def totals_planes(widest: DType) -> int: ...
 def totals_update(
     totals: Array,

@@ -38,7 +38,7 @@ def test_every_strategy_and_mode(shape, size, strategy, tune, threads, rng):
     values, options = rng.integers(-1, size + 1, shape), {"size": size, "axis": -1, "invalid": "drop"}
     counts = sequential(values, None, size, "i8")
     assert_same(cannops.bincount(values, **options), counts)
-    if strategy != "AUTOMATIC" and (strategy != "ROWS" or len(shape) > 1):
+    if strategy not in ("AUTOMATIC", "IN_PLACE" if len(shape) > 1 else "ROWS"):
         assert tuning.ran.name == strategy
     assert_same(cannops.bincount(values, binary_output=True, **options), np.minimum(counts, 1))
     whole = rng.integers(-99, 99, shape)  # these add exactly, in any order

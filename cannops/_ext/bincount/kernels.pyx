@@ -1,6 +1,7 @@
 # Bincount's entry points: from arrays to a job, and from a job to windows of bins.
 
 cimport numpy as cnp
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint32_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
@@ -8,12 +9,15 @@ from libc.string cimport memcpy, memset
 from cannops._ext.bincount.columns cimport Column, Step
 from cannops._ext.bincount.direct cimport FEW_BINS
 from cannops._ext.bincount.entries cimport read_offsets, row_start
+from cannops._ext.bincount.in_place cimport count_in_place, suits_in_place
 from cannops._ext.bincount.job cimport (
     COUNT, DOUBLE_SUM, EQUAL, FLOAT_SUM, LIMBS, LISTED, MARK, NEGATIVE_VALUE, OFFSETS, ONE_ROW, OVERFLOW, ROW_OUTSIDE,
     BincountJob, Totals, Window, first_bin, place_window, weight_bytes, window_bins,
 )
 from cannops._ext.bincount.limbs cimport CARRY_PLANES, EXTRA_PLANES, LimbFormat, any_exponents, limb_format
-from cannops._ext.bincount.options cimport BINARY, EXACT, IN_ORDER, PARTITION, PRIVATE, Outcome, Summation, Tuning
+from cannops._ext.bincount.options cimport (
+    BINARY, EXACT, IN_ORDER, MAY_HAVE_INVALID_ENTRIES, OVERFLOWED, PARTITION, PRIVATE, Outcome, Summation, Tuning,
+)
 from cannops._ext.bincount.partition cimport count_by_partition
 from cannops._ext.bincount.schedule cimport (
     BINCOUNT_GRAIN, CACHED_TABLE_BYTES, ROWS_PER_THREAD, SAMPLES, SAMPLE_LENGTH, choose_schedule, repays_a_scan,
@@ -25,9 +29,9 @@ from cannops._ext.bincount.strategies cimport (
 from cannops._ext.bincount.totals cimport pass_over_totals, totals_format
 from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA
 from cannops._ext.core.numbers cimport F64, I8, Kind, ceil_div, is_integer, part_start
-from cannops._ext.core.operands cimport Operand, kind_of, operand_of
+from cannops._ext.core.operands cimport Operand, kind_of, operand_of, size_of
 from cannops._ext.core.structs cimport SparseBincountTilingData
-from cannops._ext.core.threads cimport BRIEF_WORK, Worker, share_out, team_size
+from cannops._ext.core.threads cimport Worker, share_out, team_size
 from cannops._ext.core.walk cimport MAX_AXES
 from cannops._ext.extremes.scan cimport Extremes, find_extremes
 
@@ -39,6 +43,8 @@ ISA = CANNOPS_COMPILED_ISA.decode()
 cdef enum:
     SCRATCH_ALLOWANCE = 52 << 20  # A job may take so many bytes beyond the size of its inputs. The promise is 64 MiB.
     WINDOW_GRAINS = 2  # A window of a few long rows has at least so many grains for each thread.
+    FITTING_ENTRIES = 1 << 15  # From so many values on, a scan for the largest costs more than a guess.
+    FITTING_BINS = 1 << 12  # For fewer values, a result of more bins is not small.
     FITTING_HEADROOM = 2  # A guessed size is so many times the largest sampled value.
     FITTING_ENTRIES_PER_BIN = 16  # With fewer, a scan of the values costs less than the bins that are guessed.
 
@@ -63,15 +69,6 @@ cdef void clear_some_bins(void* context, int64_t task, Worker* _worker) noexcept
     memset(run.job.out.data + (first_bin(run.job, &run.window) + start) * item, 0, (stop - start) * item)
 
 
-cdef int count_in_tables(Counting* run) except -1 nogil:
-    if run.schedule.strategy == PRIVATE:
-        fill_private_tables(run)
-        sum_private_tables(run)
-    else:
-        count_by_rows(run)
-    return 0
-
-
 cdef int count_window(const BincountJob* job, const Window* window, bint rows_in_order) except -1:
     """Fills the window's bins, and returns its findings."""
     cdef list owner = []
@@ -82,11 +79,12 @@ cdef int count_window(const BincountJob* job, const Window* window, bint rows_in
     if run.schedule.strategy == PARTITION:
         count_by_partition(&run, owner)
         return findings_of(&run)
-    if max(job.tiling.num_values, window_bins(window)) <= BRIEF_WORK:
-        count_in_tables(&run)
-    else:
-        with nogil:
-            count_in_tables(&run)
+    with nogil:
+        if run.schedule.strategy == PRIVATE:
+            fill_private_tables(&run)
+            sum_private_tables(&run)
+        else:
+            count_by_rows(&run)
     if run.schedule.strategy == PRIVATE or not findings_of(&run) & ROW_OUTSIDE:
         return findings_of(&run)
     del owner[:]  # The rows were not sorted after all.
@@ -115,6 +113,8 @@ cdef int run_bincount(const BincountJob* job) except -1:
         return 0
     if job.row_count == 0 or job.size == 0:
         return NEGATIVE_VALUE | ROW_OUTSIDE  # Nothing has been read, so either may be.
+    if suits_in_place(job):
+        return count_in_place(job)
     count = 1 if job.row_count == 1 else window_count(job, job.tuning.window_bins // columns)
     if job.row_source == LISTED:
         rows_in_order = rows_in_order and count == 1 and rows_look_sorted(job)
@@ -179,14 +179,14 @@ cdef void start_job(BincountJob* job, Tuning tuning) noexcept:
 
 cdef void count_input(BincountJob* job, cnp.ndarray array) noexcept:
     """Lets the job take as much scratch memory as this input has."""
-    job.scratch_limit += cnp.PyArray_NBYTES(array)
+    job.scratch_limit += size_of(array) * cnp.PyArray_ITEMSIZE(array)
 
 
 cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
     """Fills in the columns, along the arrays' last axis, and the cell. The job has its bins and its result's kind."""
     cdef Extremes exponents
     cdef Kind kind
-    job.tiling = SparseBincountTilingData(cnp.PyArray_SIZE(values), 1, 1)
+    job.tiling = SparseBincountTilingData(size_of(values), 1, 1)
     job.values = column_of(values)
     count_input(job, values)
     if summation == BINARY or (weights is None and job.tiling.num_values < job.tuning.count_limit):
@@ -214,9 +214,9 @@ cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights,
     return 0
 
 
-cdef tuple verdicts(int findings):
-    """Returns whether an entry may be invalid, and whether a result overflowed."""
-    return findings & (NEGATIVE_VALUE | ROW_OUTSIDE) != 0, findings & OVERFLOW != 0
+cdef int verdicts(int findings) noexcept:
+    cdef int invalid = MAY_HAVE_INVALID_ENTRIES if findings & (NEGATIVE_VALUE | ROW_OUTSIDE) else 0
+    return invalid | (OVERFLOWED if findings & OVERFLOW else 0)
 
 
 def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
@@ -227,7 +227,7 @@ def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out n
     from `rows`, or from `row_starts` (packed int64, checked by the caller). `blob`, a SparseBincountTilingData that
     the caller has checked, says how many entries to read and how far apart their rows are.
 
-    Returns whether an entry may be invalid, and whether a result overflowed.
+    Returns the bits of a Verdict.
     """
     cdef BincountJob job
     cdef Axes axes
@@ -269,31 +269,35 @@ cdef int64_t sampled_size(const BincountJob* job) noexcept:
     return FITTING_HEADROOM * <int64_t>largest + FEW_BINS
 
 
-def bincount_fitting(cnp.ndarray values not None, cnp.ndarray weights, cnp.dtype dtype not None,
-                     Summation summation, int64_t minlength, Tuning tuning=None):
-    """Counts 1-D values in one pass, into a new result that ends at the largest or at `minlength`.
+cdef cnp.ndarray count_after_scan(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, cnp.dtype dtype,
+                                  Summation summation):
+    """Does bincount_fitting's work for values so few that a scan for the largest costs less than a guess."""
+    cdef Extremes found = find_extremes(values, True)
+    if found.low < 0 or found.high >= FITTING_BINS or job.values.boolean:
+        return None
+    cdef cnp.npy_intp length = max(job.size, found.high + 1)
+    cdef cnp.ndarray out = cnp.PyArray_ZEROS(1, &length, dtype.type_num, 0)
+    job.out, job.size = operand_of(out), length
+    take_entries(job, values, weights, summation)
+    return None if run_bincount(job) else out
 
-    Returns that and whether it overflowed. Returns None if a value is negative or far above those sampled, or if
-    there are too few for a guess to pay. The caller then finds the size by a scan.
-    """
+
+cdef cnp.ndarray count_after_guess(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, cnp.dtype dtype,
+                                   Summation summation):
+    """Does bincount_fitting's work in one pass, with tables for more bins than samples of the values need."""
     cdef list owner = []
     cdef SmallScratch small
-    cdef BincountJob job
     cdef Counting run
     cdef Window window
-    cdef cnp.npy_intp length = minlength
+    cdef cnp.npy_intp length = job.size
     cdef int k
-    start_job(&job, tuning)
-    job.tiling.num_values, job.values = values.shape[0], column_of(values)
-    if job.tiling.num_values < SAMPLE_LENGTH:
-        return None
-    job.size, job.fitting, job.out.kind = max(sampled_size(&job), minlength), True, kind_of(dtype)
+    job.size, job.fitting, job.out.kind = max(sampled_size(job), job.size), True, kind_of(dtype)
     if job.size > min(job.tiling.num_values // FITTING_ENTRIES_PER_BIN, job.tuning.window_bins, CACHED_TABLE_BYTES):
         return None
-    take_entries(&job, values, weights, summation)
-    place_window(&job, &window, 0, 1, 0, job.tiling.num_values)
+    take_entries(job, values, weights, summation)
+    place_window(job, &window, 0, 1, 0, job.tiling.num_values)
     window.first_column, window.columns = 0, job.size
-    start_counting(&run, &job, &window, False)
+    start_counting(&run, job, &window, False)
     if run.schedule.strategy != PRIVATE:
         return None
     make_tables(&run, owner, &small)
@@ -307,7 +311,26 @@ def bincount_fitting(cnp.ndarray values not None, cnp.ndarray weights, cnp.dtype
     job.out, run.window.columns = operand_of(out), length
     with nogil:
         sum_private_tables(&run)
-    return out, verdicts(findings_of(&run))[1]
+    return None if findings_of(&run) & OVERFLOW else out
+
+
+def bincount_fitting(cnp.ndarray values not None, cnp.ndarray weights, cnp.dtype dtype not None,
+                     Summation summation, minlength, Tuning tuning=None):
+    """Counts 1-D values into a new, small result that ends at the largest or at `minlength`.
+
+    Returns None if the result would be large or overflow, or if a value is negative or far above those sampled.
+    The caller then finds the size by a scan, and allocates the result itself.
+    """
+    cdef BincountJob job
+    cdef int too_large
+    start_job(&job, tuning)
+    job.tiling.num_values, job.values = values.shape[0], column_of(values)
+    job.size = PyLong_AsLongLongAndOverflow(minlength, &too_large)
+    if too_large:
+        return None
+    if job.tiling.num_values >= FITTING_ENTRIES:
+        return count_after_guess(&job, values, weights, dtype, summation)
+    return count_after_scan(&job, values, weights, dtype, summation) if job.size <= FITTING_BINS else None
 
 
 cdef void start_totals_job(BincountJob* job, cnp.ndarray totals, cnp.dtype widest, Tuning tuning) noexcept:

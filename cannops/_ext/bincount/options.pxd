@@ -10,6 +10,11 @@ cpdef enum Strategy:
     PRIVATE  # Each thread has a table of all bins for its share of the entries. The tables are then summed.
     ROWS  # Each thread takes whole rows, a few at a time.
     PARTITION  # The entries are first sorted, stably, into ranges of bins that fit the cache.
+    IN_PLACE  # One thread adds the entries straight into the result.
+
+cpdef enum Verdict:  # The bits that a bincount returns.
+    MAY_HAVE_INVALID_ENTRIES = 1
+    OVERFLOWED = 2
 
 cdef struct Limits:
     Strategy strategy

@@ -13,6 +13,11 @@ class Strategy(IntEnum):
     PRIVATE = 1
     ROWS = 2
     PARTITION = 3
+    IN_PLACE = 4
+
+class Verdict(IntEnum):
+    MAY_HAVE_INVALID_ENTRIES = 1
+    OVERFLOWED = 2
 
 @disjoint_base
 class Tuning:

@@ -2,13 +2,14 @@
 
 cimport numpy as cnp
 
-from cannops._ext.calls.call cimport Call, begin_call, copy_into, kernel
+from cannops._ext.calls.call cimport Call, begin_call, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, checked_count
 from cannops._ext.calls.counting cimport (
     Histogram, check_entries, checked_size, drops_invalid, new_histogram, read_values, read_weights, sum_dtype,
     summation_of, with_advice
 )
 from cannops._ext.calls.views cimport MAX_RANK, new_view, shape_of
+from cannops._ext.core.operands cimport size_of
 
 import functools
 import operator
@@ -17,14 +18,14 @@ from cannops._base.arrays import LazyArrayError, RecordedTensorError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.sparse import stored_entries, stored_weights
 from cannops._base.dtypes import INT64
-from cannops._ext.calls.counting import VALUE_DTYPES, overflow_error
+from cannops._ext.calls.counting import VALUE_DTYPES
 
 cnp.import_array()
 
 cdef enum:
     SLAB_ROWS = 1 << 20  # The starts of so many rows are copied at a time.
-    FITTING_ENTRIES = 1 << 15  # From so many values on, a scan for the largest costs more than a guess.
 
+cdef object NO_MINLENGTH = 0
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
 
 
@@ -68,7 +69,8 @@ cdef compute(x, weights, minlength, size, axis, bint binary_output, bint determi
     cdef bint drop
     cdef Call call = begin_call()
     try:
-        minlength, size = checked_bins(minlength, size)
+        if size is not None or minlength is not NO_MINLENGTH:
+            minlength, size = checked_bins(minlength, size)
         drop = drops_invalid(invalid)
         matrix = stored_entries(x, "x") if call.is_sparse(x) else None
         if matrix is not None and call.is_sparse(weights):
@@ -80,13 +82,14 @@ cdef compute(x, weights, minlength, size, axis, bint binary_output, bint determi
         if out is not None:
             target = call.write(out)
 
+        summation = summation_of(call, weights_dtype, binary_output, deterministic, precise)
+        if size is None and out is None and axis is None and values.ndim == 1:
+            counted = kernel("bincount_fitting")(values, addends, sum_dtype(weights_dtype, dtype), summation, minlength)
+            if counted is not None:
+                return call.adopt(<cnp.ndarray>counted)
+
         # Without an axis, the stored values of a sparse matrix are counted as one vector.
         shape = shape_of(values) if matrix is None or axis is None else matrix.shape
-        summation = summation_of(call, weights_dtype, binary_output, deterministic, precise)
-        if size is None and out is None and len(shape) == 1 and cnp.PyArray_SIZE(values) >= FITTING_ENTRIES:
-            result_dtype = rule(shape, values.descr, weights_dtype, 0, axis, dtype)[1]
-            if count_without_size(call, values, addends, result_dtype, summation, minlength):
-                return call.result()
         needed = needed_bins(values) if size is None else 0
         bins = size if size is not None else max(needed, minlength, length_of_rows(target))
         result_shape, dtype = rule(
@@ -141,22 +144,9 @@ cpdef int checked_axis(axis, tuple shape) except -1:
 cdef needed_bins(cnp.ndarray values):
     """Returns the number of bins that hold every value that is not negative."""
     greatest = kernel("value_range")(values)[1]
-    if greatest < 0 or not cnp.PyArray_SIZE(values):
+    if greatest < 0 or not size_of(values):
         return 0
     return min(greatest, 1) + 1 if values.descr.type_num == cnp.NPY_BOOL else greatest + 1
-
-
-cdef bint count_without_size(Call call, cnp.ndarray values, cnp.ndarray weights, cnp.dtype dtype, int summation,
-                             minlength) except -1:
-    """Makes the call's result in one pass, if the kernel can guess how many bins will do. Returns whether it could."""
-    counted = kernel("bincount_fitting")(values, weights, dtype, summation, min(minlength, values.shape[0]))
-    if counted is None:
-        return False
-    bins, overflowed = counted
-    if overflowed:
-        raise overflow_error(dtype)
-    copy_into(call.allocate(bins.shape, dtype), bins)
-    return True
 
 
 cdef length_of_rows(cnp.ndarray out):

@@ -3,10 +3,11 @@
 cimport cython
 cimport numpy as cnp
 from libc.stdlib cimport llabs
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from cannops._ext.calls.tensors cimport Torch, bind_torch, torch_of
-from cannops._ext.calls.views cimport MAX_RANK, new_array
+from cannops._ext.calls.views cimport MAX_RANK, new_array, shape_of
+from cannops._ext.core.operands cimport size_of
 
 import sys
 
@@ -150,6 +151,13 @@ cdef class Call:
         """Makes a new result in C order, not yet filled, and returns it or its view."""
         return self.new_result(shape, dtype, False, ())
 
+    cdef adopt(self, cnp.ndarray array):
+        """Returns a small, new NumPy array as the call's result: itself, or a tensor with its values."""
+        if self.torch is None:
+            return array
+        copy_into(self.allocate(shape_of(array), array.descr), array)
+        return self.target
+
     cpdef result(self):
         """Returns `out` or the new result, once it has been written."""
         if self.target_is_out and not cnp.PyArray_Check(self.target):
@@ -238,10 +246,20 @@ cdef cnp.ndarray new_zeros(tuple shape, cnp.dtype dtype):
         raise memory.refusal(shape, dtype) from None
 
 
+cdef inline bint are_packed_alike(cnp.ndarray first, cnp.ndarray second) noexcept:
+    return (
+        cnp.PyArray_IS_C_CONTIGUOUS(first) and cnp.PyArray_IS_C_CONTIGUOUS(second)
+        and cnp.PyArray_SAMESHAPE(first, second)
+    )
+
+
 cdef copy_into(cnp.ndarray target, cnp.ndarray source):
     """Broadcasts `source` to `target`. The two do not overlap, and their dtypes differ at most in byte order."""
-    if target.descr is source.descr and cnp.PyArray_NBYTES(target) > SMALL_BYTES:
+    cdef size_t size = size_of(target) * cnp.PyArray_ITEMSIZE(target)
+    if target.descr is source.descr and size > SMALL_BYTES:
         kernel("copy_array")(target, source)
+    elif target.descr is source.descr and are_packed_alike(target, source):
+        memcpy(target.data, source.data, size)
     else:
         cnp.PyArray_CopyInto(target, source)
 

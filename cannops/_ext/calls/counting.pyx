@@ -3,10 +3,11 @@
 cimport cython
 cimport numpy as cnp
 
-from cannops._ext.bincount.options cimport Summation
+from cannops._ext.bincount.options cimport Summation, Verdict
 from cannops._ext.calls.call cimport Call, copy_into, fill_with_zeros, kernel, new_zeros
 from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape, checked_count, is_float, result_dtype
 from cannops._ext.calls.views cimport shape_of
+from cannops._ext.core.operands cimport size_of
 
 import numpy as np
 
@@ -28,7 +29,7 @@ cdef DTypeCheck WEIGHT = DTypeCheck(SCALARS)
 
 cdef cnp.ndarray read_integers(Call call, integers, str name, DTypeCheck check):
     cdef cnp.ndarray array = call.read(integers, name)
-    if not cnp.PyArray_SIZE(array) and not hasattr(integers, "dtype"):  # NumPy makes floats of an empty list.
+    if not size_of(array) and not hasattr(integers, "dtype"):  # NumPy makes floats of an empty list.
         return array.astype(INT64)
     if not cnp.PyArray_ISINTEGER(array):
         check.checked(array.descr, f"the dtype of {name}")
@@ -52,8 +53,8 @@ cpdef tuple read_weights(Call call, weights, cnp.ndarray values):
     if weights is None:
         return None, None
     cdef cnp.ndarray array = call.read(weights, "weights")
-    if not cnp.PyArray_SIZE(array):
-        if cnp.PyArray_SIZE(values) or isinstance(weights, SEQUENCES):
+    if not size_of(array):
+        if size_of(values) or isinstance(weights, SEQUENCES):
             return None, None
         return None, WEIGHT.checked(array.descr, "the dtype of weights")
     dtype = WEIGHT.checked(array.descr, "the dtype of weights")
@@ -162,11 +163,9 @@ cdef class Histogram:
     cdef count(self, cnp.ndarray bins, cnp.ndarray values, cnp.ndarray weights, cnp.ndarray rows=None,
                cnp.ndarray row_starts=None):
         """Fills `bins`, which are some rows of self.bins. This is where every bincount meets its kernel."""
-        may_have_invalid_entries, overflowed = kernel("bincount")(
-            values, weights, bins, self.summation, rows, row_starts
-        )
-        self.may_have_invalid_entries |= <bint>may_have_invalid_entries
-        self.overflowed |= <bint>overflowed
+        cdef int verdicts = kernel("bincount")(values, weights, bins, self.summation, rows, row_starts)
+        self.may_have_invalid_entries |= verdicts & Verdict.MAY_HAVE_INVALID_ENTRIES != 0
+        self.overflowed |= verdicts & Verdict.OVERFLOWED != 0
 
     cdef finish(self):
         """Completes the result, or raises an OverflowError."""

@@ -8,6 +8,7 @@ from libc.stdint cimport INT64_MAX
 from cannops._ext.calls.call cimport Call, begin_call, copy_into, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, broadcast_shape, check_out_shape, is_float, result_dtype
 from cannops._ext.calls.views cimport new_array, shape_of
+from cannops._ext.core.operands cimport size_of
 
 import functools
 
@@ -86,7 +87,7 @@ cdef compute(x1, x2, out, dtype, device, on_device):
             target = call.new_result(shape, dtype, False, (a, b))
         else:
             check_out_shape(target, shape)
-        if cnp.PyArray_SIZE(target):
+        if size_of(target):
             check_finite(a, b, promoted, dtype)
         computed = None if device == "cpu" else on_device(device, a, b, promoted, dtype)
         if computed is None:

@@ -51,8 +51,13 @@ static inline double bits_double(uint64_t bits) { double x; memcpy(&x, &bits, 8)
 /* Round to nearest, keep subnormals and trap nothing, whatever the host program has set. */
 #if defined(__x86_64__)
 typedef unsigned FloatMode;
-static inline void enter_ieee_mode(FloatMode *saved) { *saved = _mm_getcsr(); _mm_setcsr(0x1f80); }
-static inline void leave_ieee_mode(const FloatMode *saved) { _mm_setcsr(*saved); }
+enum { IEEE_MODE = 0x1f80, RAISED_FLAGS = 0x3f };
+/* Writing the register stalls the processor, and it nearly always holds the right value already. */
+static inline void leave_ieee_mode(const FloatMode *saved) { if (_mm_getcsr() != *saved) _mm_setcsr(*saved); }
+static inline void enter_ieee_mode(FloatMode *saved) {
+    *saved = _mm_getcsr();
+    if ((*saved & ~RAISED_FLAGS) != IEEE_MODE) _mm_setcsr(IEEE_MODE);
+}
 #else
 typedef fenv_t FloatMode;
 static inline void enter_ieee_mode(FloatMode *saved) { fegetenv(saved); fesetenv(FE_DFL_ENV); }

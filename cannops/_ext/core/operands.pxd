@@ -29,6 +29,15 @@ cdef inline Kind kind_of(cnp.dtype dtype) noexcept:
     return BF16 if cnp.PyTypeNum_ISUSERDEF(number) and (<object>dtype.typeobj).__name__ == "bfloat16" else OPAQUE
 
 
+cdef inline int64_t size_of(cnp.ndarray array) noexcept:
+    """Returns the number of elements. PyArray_SIZE does so by a call into NumPy, which a small operation feels."""
+    cdef int64_t size = 1
+    cdef int axis
+    for axis in range(array.ndim):
+        size *= array.shape[axis]
+    return size
+
+
 cdef inline Operand operand_of(cnp.ndarray array) noexcept:
     cdef Operand operand
     operand.data = cnp.PyArray_BYTES(array)

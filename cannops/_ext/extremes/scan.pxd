@@ -7,8 +7,11 @@ from libc.stdint cimport (
 
 from cannops._ext.core.convert cimport GROUP, as_floats
 from cannops._ext.core.machine cimport double_bits, float_bits, trailing_zeros
-from cannops._ext.core.numbers cimport F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, ceil_div, integer, real
-from cannops._ext.core.threads cimport MAX_THREADS, team_size
+from cannops._ext.core.numbers cimport (
+    F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, ceil_div, integer, is_integer, real,
+)
+from cannops._ext.core.operands cimport kind_of, size_of
+from cannops._ext.core.threads cimport BRIEF_WORK, MAX_THREADS, team_size
 from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk
 
 cdef enum:
@@ -105,14 +108,19 @@ cdef inline Extremes find_extremes(cnp.ndarray array, bint interruptible) except
     """
     cdef Walk walk
     cdef Scan scan
-    cdef int k, threads = team_size(cnp.PyArray_SIZE(array), SCAN_GRAIN)
+    cdef int64_t size = size_of(array)
+    cdef int k, threads = team_size(size, SCAN_GRAIN)
+    cdef char* run = array.data
+    scan.kind = kind_of(array.descr)
+    for k in range(threads):
+        scan.found[k] = Extremes(INT64_MAX, INT64_MIN, False)
+    if 0 < size <= BRIEF_WORK and is_integer(scan.kind) and cnp.PyArray_ISCARRAY_RO(array):
+        scan_leaf(&scan, &run, size, 0)  # One brief run needs no walk.
+        return scan.found[0]
     cdef tuple arrays = (array,)
     start_walk(&walk, scan_leaf, &scan, arrays, False)
     add_array_axes(&walk, arrays)
     walk.interruptible = interruptible
-    scan.kind = walk.operands[0].kind
-    for k in range(threads):
-        scan.found[k] = Extremes(INT64_MAX, INT64_MIN, False)
     run_walk(&walk, threads)
     for k in range(1, threads):
         widen_extremes(scan.found, scan.found[k].low, scan.found[k].high, scan.found[k].nonfinite)
