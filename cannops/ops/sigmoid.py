@@ -6,7 +6,7 @@ import numpy as np
 
 from cannops._base.dtypes import Array
 from cannops._ext.calls import sigmoid as call_path
-from cannops.ops import lazy
+from cannops.ops import lazy, recorded
 from cannops.ops.hints import Number, Out, TensorOrDask
 
 
@@ -19,10 +19,12 @@ def sigmoid(x: Number, /, *, out: None = None) -> np.floating[Any]: ...
 @overload
 def sigmoid(x: Any, /, *, out: None = None) -> Array: ...
 @call_path.compiled
+@recorded.routed_unless_lazy
 def sigmoid(x: Any, /, *, out: Any = None) -> Any:
     """1 / (1 + exp(-x)) in the dtype of x: float16, bfloat16, float32 or float64.
 
-    The 16-bit types are correctly rounded. The others are within 2 ulp, far into both tails.
+    The 16-bit types are correctly rounded. The others are within 2 ulp, far into both tails. Integers and bool
+    give float64, or float32 for a tensor; `out` may be of either.
 
     >>> cannops.sigmoid(np.float32([0, -20, np.inf]))
     array([5.0000000e-01, 2.0611537e-09, 1.0000000e+00], dtype=float32)

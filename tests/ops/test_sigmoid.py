@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import BFLOAT16, FLOATS, assert_same, awkward_views, numbers, peak_bytes, random_bits, rounded
+from oracles import (
+    BFLOAT16,
+    FLOATS,
+    INTEGERS,
+    assert_same,
+    awkward_views,
+    numbers,
+    peak_bytes,
+    random_bits,
+    rounded,
+)
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -91,6 +101,33 @@ def test_bits_do_not_depend_on_position_or_threads(dtype, threads, rng):
         assert np.array_equal(view, expected)
 
 
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_integers_give_the_sigmoid_of_their_float(dtype, threads, rng):
+    limits = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    x = np.concatenate([np.arange(-1100, 1100).astype(dtype), limits, random_bits(rng, 40_000, dtype)])
+    for n in (1, 767, 768, 769, len(x)):
+        assert_same(cannops.sigmoid(x[:n]), cannops.sigmoid(x[:n].astype("f8")))
+        assert_same(cannops.sigmoid(x[:n], out=np.empty(n, "f4")), cannops.sigmoid(x[:n].astype("f4")))
+    matrix = x[:2200].reshape(40, 55)
+    for view in awkward_views(matrix):
+        assert_same(cannops.sigmoid(view), cannops.sigmoid(matrix.astype("f8")))
+
+
+def test_bool_and_python_integers():
+    half, of_one = 0.5, cannops.sigmoid(1.0)
+    assert_same(cannops.sigmoid(np.uint8([0, 1, 255]).view(bool)), np.array([half, of_one, of_one]))
+    assert (cannops.sigmoid(0), cannops.sigmoid(True)) == (half, of_one)
+
+
+@pytest.mark.parametrize(("dtype", "result"), [("i4", "f4"), ("i8", "f8"), ("i8", "f4"), ("i2", "f8")])
+def test_integers_may_share_memory_with_out(dtype, result):
+    expected = cannops.sigmoid((np.arange(5000) % 41 - 20).astype(result))
+    memory = np.zeros(5000, "i8")
+    x = memory.view(dtype)[:5000]
+    x[:] = np.arange(5000) % 41 - 20
+    assert_same(cannops.sigmoid(x, out=memory.view(result)[:5000]), expected)
+
+
 def test_overlap_and_memory():
     x = np.linspace(-5, 5, 100_001)
     expected = cannops.sigmoid(x[:-1])
@@ -100,8 +137,11 @@ def test_overlap_and_memory():
 
 
 def test_bad_input():
-    with pytest.raises(TypeError, match=r"x must be one of float16.*got int64"):
-        cannops.sigmoid([1])
+    with pytest.raises(TypeError, match=r"x must be one of .*float16.*got complex128"):
+        cannops.sigmoid([1j])
+    for dtype in ("i8", "f2"):
+        with pytest.raises(TypeError, match=r"out must be .*float32.*float64; got"):
+            cannops.sigmoid([1], out=np.zeros(1, dtype))
     with pytest.raises(TypeError, match=r"out must be .*float64; got float32"):
         cannops.sigmoid([1.0], out=np.zeros(1, "f4"))
     with pytest.raises(ValueError, match="out must have shape"):

@@ -3,22 +3,23 @@
 cimport numpy as cnp
 
 from cannops._ext.calls.call cimport Call, begin_call, kernel
-from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape
+from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape, is_float
 from cannops._ext.calls.views cimport shape_of
 
 import functools
 
-from cannops._base.arrays import LazyArrayError
-from cannops._base.dtypes import FLOATS, as_dtype
+from cannops._base.arrays import LazyArrayError, RecordedTensorError
+from cannops._base.dtypes import FLOAT32, FLOAT64, SCALARS, as_dtype
 
 cnp.import_array()
 
-cdef DTypeCheck FLOAT = DTypeCheck(FLOATS)
+cdef DTypeCheck SCALAR = DTypeCheck(SCALARS)
 
 
-cpdef tuple rule(tuple shape, dtype):
+cpdef tuple rule(tuple shape, dtype, bint is_tensor=False):
     """Returns the shape and dtype of the result for an x of this shape and dtype."""
-    return shape, FLOAT.checked(dtype, "the dtype of x")
+    cdef cnp.dtype checked = SCALAR.checked(dtype, "the dtype of x")
+    return shape, checked if is_float(checked) else FLOAT32 if is_tensor else FLOAT64
 
 
 def compiled(lazy_sigmoid):
@@ -28,7 +29,7 @@ def compiled(lazy_sigmoid):
     def sigmoid(x, /, *, out=None):
         try:
             return compute(x, out)
-        except LazyArrayError:
+        except (LazyArrayError, RecordedTensorError):
             pass
         return lazy_sigmoid(x, out=out)
 
@@ -40,13 +41,13 @@ cdef compute(x, out):
     cdef Call call = begin_call()
     try:
         source = call.read(x, "x")
-        shape, dtype = rule(shape_of(source), source.descr)
+        shape, dtype = rule(shape_of(source), source.descr, call.torch is not None)
         if out is None:
             target = call.allocate(shape, dtype)
         else:
             target = call.write(out)
             if target.descr is not dtype:
-                as_dtype(target.descr, "the dtype of out", (dtype,))
+                as_dtype(target.descr, "the dtype of out", (dtype,) if is_float(source.descr) else (FLOAT32, FLOAT64))
             check_out_shape(target, shape)
         kernel("sigmoid")(source, target)
         return call.result_or_scalar()

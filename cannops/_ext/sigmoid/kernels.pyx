@@ -10,14 +10,14 @@
 # 2 ulp. The 16-bit types read a table, rounded once from float64.
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from cannops._ext.core.convert cimport GROUP, as_doubles, store_doubles
 from cannops._ext.core.machine cimport (
     CANNOPS_COMPILED_ISA, FloatMode, always_inlined, enter_ieee_mode, leave_ieee_mode, shared_load, shared_store,
 )
-from cannops._ext.core.numbers cimport BF16, F32, F64, Kind, item_size, two_to
+from cannops._ext.core.numbers cimport BF16, F32, F64, Kind, is_integer, item_size, two_to
 from cannops._ext.core.operands cimport kind_of
 from cannops._ext.core.overlap cimport apart_from
 from cannops._ext.core.threads cimport team_size
@@ -26,6 +26,7 @@ from cannops._ext.core.vectors cimport (
     vdouble, vector_of, vfloat, view_doubles, view_floats, view_uint32, view_uint64, vreal,
 )
 from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk, walk_length
+from cannops._ext.sigmoid.integers cimport SATURATED, clamp_integer_kind
 
 cnp.import_array()
 
@@ -36,6 +37,11 @@ cdef enum:
     SIGMOID_GRAIN = 1 << 14
     TABLE_SIZE = 1 << 16
     IN_FLIGHT = 6  # So many vectors take each step together, because each step waits for the one before.
+    INTEGER_GROUP = 768  # So many integers are converted at a time. It is a whole number of steps on every level.
+
+cdef struct IntegerJob:
+    Kind x, y
+    int32_t greatest  # It is 1 for bool, whose true may be any byte but 0.
 
 cdef uint16_t sigmoid_tables[2][TABLE_SIZE]  # The first is float16's, and the second bfloat16's.
 cdef int64_t sigmoid_table_ready[2]
@@ -133,6 +139,26 @@ cdef void sigmoid_leaf(void* context, char** runs, int64_t n, int _thread) noexc
         look_up(sigmoid_tables[kind == BF16], <const uint16_t*>runs[1], n, <uint16_t*>runs[0])
 
 
+cdef void integer_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:
+    """Converts a group into the result's own memory, and takes the sigmoid there."""
+    cdef IntegerJob* job = <IntegerJob*>context
+    cdef int32_t clamped[INTEGER_GROUP]
+    cdef char* in_place[2]
+    cdef int64_t i, count, start = 0
+    while start < n:
+        count = min(n - start, <int64_t>INTEGER_GROUP)
+        clamp_integer_kind(runs[1] + start * item_size(job.x), job.x, count, job.greatest, clamped)
+        in_place[0] = in_place[1] = runs[0] + start * item_size(job.y)
+        if job.y == F32:
+            for i in range(count):
+                (<float*>in_place[0])[i] = clamped[i]
+        else:
+            for i in range(count):
+                (<double*>in_place[0])[i] = clamped[i]
+        sigmoid_leaf(&job.y, in_place, count, _thread)
+        start += count
+
+
 cdef void fill_table(Kind kind) noexcept nogil:
     """Fills the table of a 16-bit kind. Threads that do so at once store the same values, which does no harm."""
     cdef uint16_t inputs[GROUP]
@@ -151,12 +177,17 @@ cdef void fill_table(Kind kind) noexcept nogil:
 
 
 def sigmoid(cnp.ndarray x not None, cnp.ndarray out not None):
-    """Fills `out`, which has the shape and the float dtype of x."""
+    """Fills `out`, which has the shape and the float dtype of x, or float32 or float64 for integers and bool."""
     cdef Walk walk
+    cdef IntegerJob job
     cdef Kind kind = kind_of(x.descr)
     cdef tuple arrays = (out, apart_from(x, out, True))
-    if item_size(kind) == 2 and not shared_load(&sigmoid_table_ready[kind == BF16]):
-        fill_table(kind)
-    start_walk(&walk, sigmoid_leaf, &kind, arrays, True)
+    if is_integer(kind):
+        job = IntegerJob(kind, kind_of(out.descr), 1 if cnp.PyArray_ISBOOL(x) else SATURATED)
+        start_walk(&walk, integer_leaf, &job, arrays, True)
+    else:
+        if item_size(kind) == 2 and not shared_load(&sigmoid_table_ready[kind == BF16]):
+            fill_table(kind)
+        start_walk(&walk, sigmoid_leaf, &kind, arrays, True)
     add_array_axes(&walk, arrays)
     run_walk(&walk, team_size(walk_length(&walk), SIGMOID_GRAIN))
