@@ -13,7 +13,7 @@ from cannops.ops.bincount.dense import bincount
 from cannops.ops.bincount.sparse import sparse_bincount
 from cannops.ops.formats.layout import TileLayout
 from cannops.ops.formats.nz import from_nz, to_nz
-from cannops.ops.gcd import gcd
+from cannops.ops.gcd import gcd, lcm
 from cannops.ops.runtime import get_num_threads, info, set_num_threads
 from cannops.ops.sigmoid import sigmoid
 from cannops.ops.tiles.instructions import tadd, tmax, tmin, tmul, tsub
@@ -47,6 +47,7 @@ __all__ = [
     "gcd",
     "get_num_threads",
     "info",
+    "lcm",
     "npu",
     "run",
     "set_num_threads",

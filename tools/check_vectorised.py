@@ -26,8 +26,9 @@ HOT_FUNCTIONS = {
     "gcd": """
         load_integers load_small_floats load_large_floats wrap_into store_floats as_floats gcd_magnitudes
         narrow_lanes euclid_doubles load_pairs add_parts balance reduce_pairs finish_pairs
+        divide_narrow multiply_by_wide_quotients lcm_group
     """,
-    "sigmoid": "",
+    "sigmoid": "clamp_integers integer_leaf",
     "tiles": " ".join(
         f"{row.name}_{dtype}"
         for row in INSTRUCTIONS

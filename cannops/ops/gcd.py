@@ -1,5 +1,6 @@
-"""The greatest common divisor, element by element."""
+"""The greatest common divisor and the least common multiple, element by element."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
 
@@ -8,7 +9,7 @@ import numpy as np
 from cannops._base.arrays.labels import check_labels
 from cannops._base.dtypes import Array, DType
 from cannops._ext.calls import gcd as call_path
-from cannops.ops import lazy
+from cannops.ops import lazy, recorded
 from cannops.ops.devices import checked_device
 from cannops.ops.hints import Device, Number, Out, TensorOrDask
 
@@ -40,6 +41,7 @@ def gcd(
     x1: Any, x2: Any, /, *, out: None = None, dtype: Any = None, device: str | Device = "cpu"
 ) -> Array: ...
 @partial(call_path.compiled, _on_device)
+@recorded.routed_unless_lazy
 def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str | Device = "cpu") -> Any:
     """The greatest common divisor of two broadcast arrays of any integer or float dtypes.
 
@@ -54,12 +56,44 @@ def gcd(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None, device: str 
     array([7], dtype=int8)
     """
     # Only Dask arrays get here. The compiled function that takes the place of this one does all else.
-    device = checked_device(device)
+    return _on_dask(partial(gcd, device=checked_device(device)), call_path.rule, x1, x2, out, dtype)
+
+
+@overload
+def lcm(x1: Any, x2: Any, /, *, out: Out, dtype: Any = None) -> Out: ...
+@overload
+def lcm(x1: TensorOrDask, x2: Any, /, *, out: None = None, dtype: Any = None) -> TensorOrDask: ...
+@overload
+def lcm(x1: Any, x2: TensorOrDask, /, *, out: None = None, dtype: Any = None) -> TensorOrDask: ...
+@overload
+def lcm(x1: Number, x2: Number, /, *, out: None = None, dtype: Any = None) -> np.integer[Any]: ...
+@overload
+def lcm(x1: Any, x2: Any, /, *, out: None = None, dtype: Any = None) -> Array: ...
+@call_path.compiled_lcm
+@recorded.routed_unless_lazy
+def lcm(x1: Any, x2: Any, /, *, out: Any = None, dtype: Any = None) -> Any:
+    """The least common multiple of two broadcast arrays of any integer dtypes.
+
+    The operands are promoted as in `gcd`. The exact result, which is never negative, wraps to `dtype` as in
+    NumPy. That is by default the dtype of `out`, else the promoted one.
+
+    >>> cannops.lcm(np.array([4, -9, 0]), 6)
+    array([12, 18,  0])
+    >>> cannops.lcm(np.int8([100]), 3), cannops.lcm(np.int8([100]), 3, dtype=np.int16)
+    (array([44], dtype=int8), array([300], dtype=int16))
+    """
+    # Only Dask arrays get here, as in gcd.
+    return _on_dask(lcm, call_path.lcm_rule, x1, x2, out, dtype)
+
+
+def _on_dask(
+    operator: Callable[..., Any], rule: Callable[..., Any], x1: Any, x2: Any, out: Any, dtype: Any
+) -> Any:
     lazy.refuse_out(out)
     check_labels({"x1": x1, "x2": x2}, broadcast=True)
     operands = (
         x if call_path.is_number(x) else lazy.as_lazy(x, name) for x, name in ((x1, "x1"), (x2, "x2"))
     )
     a, b = call_path.with_numbers_as_arrays(*operands)
-    _, dtype, _ = call_path.rule(a.shape, a.dtype, b.shape, b.dtype, dtype)
-    return lazy.elementwise(partial(gcd, dtype=dtype, device=device), (a, b), dtype)
+    _, dtype, _ = rule(a.shape, a.dtype, b.shape, b.dtype, dtype)
+    return lazy.elementwise(partial(operator, dtype=dtype), (a, b), dtype)

@@ -110,7 +110,7 @@ def test_a_new_gcd_result_is_ordered_in_memory_as_numpys():
         assert ours.squeeze().strides == theirs.squeeze().strides
 
 
-@pytest.mark.parametrize("function", [cannops.gcd, cannops.sigmoid, cannops.bincount])
+@pytest.mark.parametrize("function", [cannops.gcd, cannops.lcm, cannops.sigmoid, cannops.bincount])
 def test_a_compiled_function_is_what_help_says(function):
     shown, real = inspect.signature(function), inspect.signature(function, follow_wrapped=False)
     assert [(p.name, p.kind, p.default) for p in shown.parameters.values()] == [

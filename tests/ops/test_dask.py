@@ -40,6 +40,9 @@ def test_elementwise(client, rng):
     lazy = da.from_array(a, (7, 11))
     assert_same(computed(cannops.gcd(lazy, da.from_array(b, 13))), np.gcd(a, b))
     assert_same(computed(cannops.gcd(a[:, :1], lazy, dtype="f4")), np.gcd(a[:, :1], a).astype("f4"))
+    assert_same(computed(cannops.lcm(lazy, b, dtype="i4")), np.lcm(a, b, dtype="i4"))
+    assert_same(computed(cannops.lcm(6, lazy)), np.lcm(a, np.int8(6)))
+    assert_same(computed(cannops.sigmoid(lazy)), cannops.sigmoid(a.astype("f8")))
     assert_same(computed(cannops.gcd(lazy, 6)), np.gcd(a, np.int8(6)))
     assert_same(
         computed(cannops.sigmoid(da.from_array(a.astype(BFLOAT16), 9))), cannops.sigmoid(a.astype(BFLOAT16))

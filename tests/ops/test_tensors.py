@@ -62,6 +62,8 @@ def test_tensors_give_tensors():
         (cannops.gcd(x, 8), torch.tensor([4, 2, 1])),
         (cannops.gcd(np.int8(4), x[0], dtype=torch.bfloat16), torch.tensor(4.0).bfloat16()),
         (cannops.sigmoid(grid.T), torch.sigmoid(grid.T.double()).bfloat16()),
+        (cannops.sigmoid(x > 99), torch.full((3,), 0.5)),
+        (cannops.lcm(x, 8), torch.tensor([24, 72, 8])),
         (cannops.bincount(x, grid[1], size=torch.tensor([19])), torch.bincount(x, grid[1].float())),
         (cannops.sparse_bincount(x[:, None], x, torch.Size([20]), torch.tensor(2)), torch.tensor([0.0, 1])),
         (cannops.from_nz(cannops.to_nz(grid), grid.shape), grid),

@@ -1,4 +1,4 @@
-# The call path of gcd: promotion, Python numbers, and the check that an integer result exists.
+# The call path of gcd and lcm: promotion, Python numbers, and the check that an integer result exists.
 
 cimport numpy as cnp
 from libc.float cimport DBL_MAX
@@ -14,7 +14,7 @@ import functools
 
 import numpy as np
 
-from cannops._base.arrays import LazyArrayError
+from cannops._base.arrays import LazyArrayError, RecordedTensorError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.checks import position_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, UINT64
@@ -35,6 +35,7 @@ cdef enum:
     SEARCH_STEP = 1 << 16  # So many elements are converted at a time in the search for one that is not finite.
 
 cdef DTypeCheck NUMBER = DTypeCheck(NUMBERS)
+cdef DTypeCheck INTEGER = DTypeCheck(INTEGERS)
 cdef dict INTEGER_RANGES = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}
 
 
@@ -53,6 +54,16 @@ cpdef tuple rule(tuple shape1, dtype1, tuple shape2, dtype2, dtype=None, cnp.dty
     return shape, result, promoted
 
 
+cpdef tuple lcm_rule(tuple shape1, dtype1, tuple shape2, dtype2, dtype=None, cnp.dtype out=None):
+    """Returns what `rule` does, but takes only integers."""
+    dtype1, dtype2 = INTEGER.checked(dtype1, "the dtype of x1"), INTEGER.checked(dtype2, "the dtype of x2")
+    if dtype is not None:
+        INTEGER.checked(dtype, "dtype")
+    elif out is not None:
+        INTEGER.checked(out, "the dtype of out")
+    return rule(shape1, dtype1, shape2, dtype2, dtype, out)
+
+
 def compiled(on_device, lazy_gcd):
     """Returns the public function, which has the name, signature and docstring of the one for Dask arrays.
 
@@ -63,18 +74,34 @@ def compiled(on_device, lazy_gcd):
     def gcd(x1, x2, /, *, out=None, dtype=None, device="cpu"):
         try:
             return compute(x1, x2, out, dtype, device, on_device)
-        except LazyArrayError:
+        except (LazyArrayError, RecordedTensorError):
             pass
         return lazy_gcd(x1, x2, out=out, dtype=dtype, device=device)
 
     return gcd
 
 
-cdef compute(x1, x2, out, dtype, device, on_device):
+def compiled_lcm(lazy_lcm):
+    """Does for lcm what `compiled` does for gcd."""
+
+    @functools.wraps(lazy_lcm)
+    def lcm(x1, x2, /, *, out=None, dtype=None):
+        try:
+            return compute(x1, x2, out, dtype, "cpu", None, True)
+        except (LazyArrayError, RecordedTensorError):
+            pass
+        return lazy_lcm(x1, x2, out=out, dtype=dtype)
+
+    return lcm
+
+
+cdef compute(x1, x2, out, dtype, device, on_device, bint wants_lcm=False):
     cdef cnp.ndarray a, b, target = None
     cdef Call call = begin_call()
     try:
         first, second = read_operand(call, x1, "x1"), read_operand(call, x2, "x2")
+        if wants_lcm and is_number(first) and not is_number(second):  # The number would take on a wrong dtype.
+            INTEGER.checked(second.dtype, "the dtype of x2")
         a, b = beside(first, "x1", second, "the dtype of x2"), beside(second, "x2", first, "the dtype of x1")
         if call.may_have_labels():
             check_labels({"x1": x1, "x2": x2}, broadcast=True)
@@ -82,7 +109,11 @@ cdef compute(x1, x2, out, dtype, device, on_device):
             target = call.write(out)
         shape1 = shape_of(a)
         shape2 = shape1 if cnp.PyArray_SAMESHAPE(a, b) else shape_of(b)
-        shape, dtype, promoted = rule(shape1, a.descr, shape2, b.descr, dtype, None if out is None else target.descr)
+        out_dtype = None if out is None else target.descr
+        if wants_lcm:
+            shape, dtype, promoted = lcm_rule(shape1, a.descr, shape2, b.descr, dtype, out_dtype)
+        else:
+            shape, dtype, promoted = rule(shape1, a.descr, shape2, b.descr, dtype, out_dtype)
         if target is None:
             target = call.new_result(shape, dtype, False, (a, b))
         else:
@@ -90,7 +121,9 @@ cdef compute(x1, x2, out, dtype, device, on_device):
         if size_of(target):
             check_finite(a, b, promoted, dtype)
         computed = None if device == "cpu" else on_device(device, a, b, promoted, dtype)
-        if computed is None:
+        if wants_lcm:
+            kernel("lcm")(a, b, target)
+        elif computed is None:
             kernel("gcd")(a, b, target, promoted)
         else:
             copy_into(target, computed)

@@ -1,4 +1,4 @@
-# gcd for every pair of dtypes: promote, take whole magnitudes, run euclid.pxd, convert.
+# gcd for every pair of dtypes: promote, take whole magnitudes, run euclid.pxd, convert. lcm.pxd builds on it.
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, NAN, fabs, frexp, isfinite, ldexp, trunc
@@ -18,12 +18,13 @@ from cannops._ext.core.walk cimport (
 )
 from cannops._ext.gcd.binary cimport BYTE_BATCH, gcd_bytes
 from cannops._ext.gcd.euclid cimport BATCH, GCD_GROUP, Magnitudes, is_wide, magnitude_at
+from cannops._ext.gcd.lcm cimport lcm_bytes, lcm_group
 from cannops._ext.gcd.loading cimport load_integers, load_magnitudes, store_magnitudes
 from cannops._ext.gcd.magnitudes cimport gcd_magnitudes
 
 cnp.import_array()
 
-__all__ = ["gcd", "gcd_tiled"]
+__all__ = ["gcd", "gcd_tiled", "lcm"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
@@ -31,6 +32,7 @@ cdef enum:
 
 cdef struct GcdKinds:
     Kind y, x1, x2, promoted
+    bint wants_lcm
 
 cdef struct GcdJob:
     GcdTilingData tiling  # It has the last axes, as the device reads them.
@@ -103,13 +105,18 @@ cdef void gcd_byte_run(const GcdKinds* kinds, const char* x1, const char* x2, in
     cdef char padded[2][BYTE_BATCH]
     cdef uint8_t gcds[BYTE_BATCH]
     cdef Magnitudes widened
+    cdef char* results
     cdef int64_t count, y_item = item_size(kinds.y)
     while n:
         count = min(n, <int64_t>BYTE_BATCH)
         if count < BYTE_BATCH:
             memset(padded, 0, sizeof(padded))
             x1, x2 = <const char*>memcpy(padded[0], x1, count), <const char*>memcpy(padded[1], x2, count)
-        gcd_bytes(x1, kinds.x1, x2, kinds.x2, y if y_item == 1 and count == BYTE_BATCH else <char*>gcds)
+        results = y if y_item == 1 and count == BYTE_BATCH else <char*>gcds
+        if kinds.wants_lcm:
+            lcm_bytes(x1, kinds.x1, x2, kinds.x2, results)
+        else:
+            gcd_bytes(x1, kinds.x1, x2, kinds.x2, results)
         if y_item > 1 or count < BYTE_BATCH:
             load_integers(<const uint8_t*>gcds, count, &widened)
             store_magnitudes(&widened, count, kinds.y, y)
@@ -120,17 +127,24 @@ cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept 
     cdef const GcdKinds* kinds = <const GcdKinds*>context
     cdef int64_t items[3]
     cdef Lookahead ahead
-    cdef int64_t start = 0
+    cdef char* y
+    cdef char* x1
+    cdef char* x2
+    cdef int64_t count, start = 0
     cdef int k
     items[0], items[1], items[2] = item_size(kinds.y), item_size(kinds.x1), item_size(kinds.x2)
-    if items[1] == items[2] == 1:
+    if items[1] == items[2] == 1 and (items[0] == 1 or not kinds.wants_lcm):  # Byte lanes wrap an lcm.
         gcd_byte_run(kinds, runs[1], runs[2], n, runs[0])
         return
     while start < n:
         for k in range(3):
             ahead.next[k], ahead.step[k] = runs[k] + (start + GCD_GROUP) * items[k], BATCH * items[k]
-        gcd_group(kinds, runs[1] + start * items[1], runs[2] + start * items[2], min(n - start, <int64_t>GCD_GROUP),
-                  runs[0] + start * items[0], &ahead)
+        y, x1, x2 = runs[0] + start * items[0], runs[1] + start * items[1], runs[2] + start * items[2]
+        count = min(n - start, <int64_t>GCD_GROUP)
+        if kinds.wants_lcm:
+            lcm_group(x1, kinds.x1, x2, kinds.x2, count, kinds.y, y, &ahead)
+        else:
+            gcd_group(kinds, x1, x2, count, y, &ahead)
         start += GCD_GROUP
 
 
@@ -161,17 +175,27 @@ cdef int run_gcd(GcdJob* job) except -1:
 cdef void start_gcd(GcdJob* job, tuple arrays, cnp.dtype promoted) noexcept:
     cdef Operand* operands = job.walk.operands
     start_walk(&job.walk, gcd_leaf, &job.kinds, arrays, True)
-    job.kinds = GcdKinds(operands[0].kind, operands[1].kind, operands[2].kind, kind_of(promoted))
+    job.kinds = GcdKinds(operands[0].kind, operands[1].kind, operands[2].kind, kind_of(promoted), False)
 
 
 def gcd(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not None, cnp.dtype promoted not None):
     """Broadcasts x1 and x2 to `out`. An integer `out` needs finite values."""
+    run_on_arrays(x1, x2, out, promoted, False)
+
+
+def lcm(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not None):
+    """Broadcasts x1 and x2 to `out`. All three hold integers."""
+    run_on_arrays(x1, x2, out, out.descr, True)
+
+
+cdef run_on_arrays(cnp.ndarray x1, cnp.ndarray x2, cnp.ndarray out, cnp.dtype promoted, bint wants_lcm):
     cdef GcdJob job
     cdef GcdTilingData* tiling = &job.tiling
     cdef const Axis* axis
     cdef int k
     cdef tuple arrays = (out, apart_from(x1, out, True), apart_from(x2, out, True))
     start_gcd(&job, arrays, promoted)
+    job.kinds.wants_lcm = wants_lcm
     add_array_axes(&job.walk, arrays)
     if job.walk.rank == 0:
         add_axis(&job.walk, 1, 0, 0, 0)

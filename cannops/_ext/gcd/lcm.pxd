@@ -1,0 +1,148 @@
+# lcm(a, b) = a / g * b, where g is the gcd. Only the product wraps.
+#
+# g divides a, so a float division is exact where the floats hold a. A wider a takes two steps. The first quotient
+# has four roundings, so it is within q * 2^-51 of the true q. Below 2^49 it therefore rounds to q. Above, g is at
+# most 2^15, and so is the remainder, which the low words then give; its quotient is the correction.
+
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from cannops._ext.core.convert cimport store_unsigned
+from cannops._ext.core.lookahead cimport Lookahead
+from cannops._ext.core.numbers cimport (
+    Kind, double_to_int51, item_size, round_to_multiple, scaled_double, two_to, unscaled_integer,
+)
+from cannops._ext.core.vectors cimport (
+    VECTOR_BYTES, bytes_of, excess_bytes, floats_of, floats_to_integers, integers_to_floats, multiply_add_lanes,
+    vfloat, vuint32, vuint8,
+)
+from cannops._ext.gcd.binary cimport BYTE_CHAINS, gcd_bytes, load_magnitude_bytes
+from cannops._ext.gcd.euclid cimport FLOAT_BITS, GCD_GROUP, Magnitudes, is_wide, magnitude_at
+from cannops._ext.gcd.loading cimport load_integer_kind
+from cannops._ext.gcd.magnitudes cimport gcd_magnitudes
+
+cdef enum:
+    DOUBLE_BITS = 52  # Integers of so many bits go into a double, and back, through its significand.
+
+
+cdef inline vfloat whole_quotients(vuint32 a, vuint32 g) noexcept nogil:
+    return integers_to_floats(a) / integers_to_floats(g)
+
+
+cdef inline vuint8 byte_quotients(vuint8 dividends, vuint8 divisors) noexcept nogil:
+    """Divides each byte where it lies in its word: the two factors of 256 cancel, and nothing is unpacked."""
+    cdef vuint32 a, g, quotients
+    cdef uint32_t byte = 0xff
+    cdef int k
+    memcpy(&a, &dividends, VECTOR_BYTES)
+    memcpy(&g, &divisors, VECTOR_BYTES)
+    cdef vfloat lower = whole_quotients(a & (byte << 16), g & (byte << 16))  # A float has room for three bytes.
+    for k in range(1, -1, -1):
+        lower = multiply_add_lanes(lower, floats_of(256), whole_quotients(a & (byte << 8 * k), g & (byte << 8 * k)))
+    quotients = floats_to_integers(whole_quotients(a >> 24, g >> 24)) << 24 | floats_to_integers(lower)
+    memcpy(&dividends, &quotients, VECTOR_BYTES)
+    return dividends
+
+
+cdef inline void lcm_bytes(const char* x1, Kind kind1, const char* x2, Kind kind2, char* out) noexcept nogil:
+    """Writes the low bytes of the lcms of BYTE_BATCH pairs of int8 or uint8 values."""
+    cdef vuint8 gcds[BYTE_CHAINS]
+    cdef vuint8 lanes
+    cdef int k
+    gcd_bytes(x1, kind1, x2, kind2, <char*>gcds)
+    for k in range(BYTE_CHAINS):
+        lanes = excess_bytes(gcds[k], bytes_of(1)) + bytes_of(1)  # A gcd of 0 becomes 1.
+        lanes = byte_quotients(load_magnitude_bytes(x1 + k * VECTOR_BYTES, kind1), lanes)
+        lanes = lanes * load_magnitude_bytes(x2 + k * VECTOR_BYTES, kind2)
+        memcpy(out + k * VECTOR_BYTES, &lanes, VECTOR_BYTES)
+
+
+cdef inline double unsigned_double(uint32_t x) noexcept nogil:
+    """Converts through int32, for which every level has a vector instruction."""
+    return <double><int32_t>(x ^ 0x80000000U) + two_to(31)
+
+
+cdef inline void divide_narrow(Magnitudes* x, const Magnitudes* gcds, int64_t n) noexcept nogil:
+    """Divides magnitudes below 2^32 by divisors of them. A magnitude of 0 may have any divisor, even 0."""
+    cdef double quotient
+    cdef int64_t i
+    if x.bound >> FLOAT_BITS == 0:
+        for i in range(n):
+            x.low[i] = <int32_t>(<float><int32_t>x.low[i] / <float>max(<int32_t>gcds.low[i], 1))
+    elif x.bound >> 31 == 0:
+        for i in range(n):
+            x.low[i] = <int32_t>(<double><int32_t>x.low[i] / <double>max(<int32_t>gcds.low[i], 1))
+    else:
+        for i in range(n):
+            quotient = unsigned_double(x.low[i]) / unsigned_double(gcds.low[i] + (gcds.low[i] == 0))
+            x.low[i] = <uint32_t><int32_t>(quotient - two_to(31)) ^ 0x80000000U
+
+
+cdef inline double nearest_double(const Magnitudes* x, int64_t i) noexcept nogil:
+    return scaled_double(x.high[i], 32) + scaled_double(x.low[i], 0)
+
+
+cdef inline void multiply_by_wide_quotients(const Magnitudes* x, const Magnitudes* gcds, const Magnitudes* y,
+                                            int64_t n, uint64_t* out) noexcept nogil:
+    """Writes x / gcds * y, wrapped. All three need their high words."""
+    cdef double divisor, reciprocal, estimate, upper, tiny = two_to(-200)  # The tiny term spares a test for zero.
+    cdef uint64_t quotient
+    cdef int32_t remainder
+    cdef int64_t i
+    if (x.bound | y.bound) >> DOUBLE_BITS == 0:
+        for i in range(n):
+            divisor = scaled_double(magnitude_at(gcds, i, True), 0) + tiny
+            quotient = unscaled_integer(scaled_double(magnitude_at(x, i, True), 0) / divisor, 0)
+            out[i] = quotient * magnitude_at(y, i, True)
+        return
+    for i in range(n):
+        reciprocal = 1.0 / (nearest_double(gcds, i) + tiny)
+        estimate = nearest_double(x, i) * reciprocal
+        upper = round_to_multiple(estimate, 32)
+        # Given a fraction, double_to_int51 rounds it to the nearest integer.
+        quotient = (double_to_int51(upper * two_to(-32)) << 32) + double_to_int51(estimate - upper)
+        remainder = <int32_t>(x.low[i] - <uint32_t>quotient * gcds.low[i])
+        out[i] = (quotient + double_to_int51(remainder * reciprocal)) * magnitude_at(y, i, True)
+
+
+cdef inline void clear_unused_high(Magnitudes* x) noexcept nogil:
+    if not is_wide(x):
+        memset(x.high, 0, sizeof(x.high))
+
+
+cdef inline void copy_magnitudes(Magnitudes* copy, const Magnitudes* x, int64_t n) noexcept nogil:
+    copy.bound = x.bound
+    memcpy(copy.low, x.low, n * sizeof(uint32_t))
+    if is_wide(x):
+        memcpy(copy.high, x.high, n * sizeof(uint32_t))
+
+
+cdef inline void lcm_group(const char* x1, Kind kind1, const char* x2, Kind kind2, int64_t n, Kind kind, char* out,
+                           Lookahead* ahead) noexcept nogil:
+    """Writes the lcms of n <= GCD_GROUP pairs of integers, wrapped to an integer kind."""
+    cdef Magnitudes a, b, gcds, used_up
+    cdef uint64_t wide_lcms[GCD_GROUP]
+    cdef int64_t i
+    load_integer_kind(x1, kind1, n, &a)
+    load_integer_kind(x2, kind2, n, &b)
+    copy_magnitudes(&gcds, &a, n)
+    copy_magnitudes(&used_up, &b, n)
+    gcd_magnitudes(&gcds, &used_up, n, ahead)
+    if is_wide(&a) or is_wide(&b):
+        clear_unused_high(&a)
+        clear_unused_high(&b)
+        clear_unused_high(&gcds)
+        multiply_by_wide_quotients(&a, &gcds, &b, n, <uint64_t*>out if item_size(kind) == 8 else wide_lcms)
+        if item_size(kind) == 8:
+            return
+        for i in range(n):
+            a.low[i] = <uint32_t>wide_lcms[i]
+    else:
+        divide_narrow(&a, &gcds, n)
+        if item_size(kind) == 8:
+            for i in range(n):
+                (<uint64_t*>out)[i] = <uint64_t>a.low[i] * b.low[i]
+            return
+        for i in range(n):
+            a.low[i] *= b.low[i]
+    store_unsigned(a.low, NULL, n, kind, out)
