@@ -2,6 +2,19 @@ cimport cython
 cimport numpy as cnp
 
 from cannops._ext.calls.dlpack cimport DLDescribe
+from cannops._ext.calls.views cimport MAX_RANK
+
+
+@cython.final
+@cython.no_gc
+cdef class Request:
+    cdef cnp.dtype dtype
+    cdef int ndim
+    cdef cnp.npy_intp shape[MAX_RANK]
+    cdef cnp.npy_intp strides[MAX_RANK]
+    cdef tuple arguments
+
+    cdef bint is_for(self, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape, const cnp.npy_intp* strides) noexcept
 
 
 @cython.final
@@ -9,6 +22,7 @@ cdef class Torch:
     cdef DLDescribe describe
     cdef dict numpy_dtypes, forward_ad
     cdef tuple tracer_tests
+    cdef Request last_request  # Loops tend to ask for the same tensor again.
     cdef object allocate, increment_version, is_neg, is_inference, is_grad_enabled, is_inference_mode_enabled
     cdef object strided, wants_determinism
 

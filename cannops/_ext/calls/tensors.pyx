@@ -44,6 +44,33 @@ cdef Torch bind_torch():
 
 
 @cython.final
+@cython.no_gc
+cdef class Request:
+    """The allocator's arguments for one dtype, shape and strides. Making them takes half as long as allocating."""
+
+    cdef bint is_for(self, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape, const cnp.npy_intp* strides) noexcept:
+        cdef int axis
+        if dtype is not self.dtype or ndim != self.ndim:
+            return False
+        for axis in range(ndim):
+            if shape[axis] != self.shape[axis] or strides[axis] != self.strides[axis]:
+                return False
+        return True
+
+
+cdef Request new_request(cnp.dtype dtype, int ndim, const cnp.npy_intp* shape, const cnp.npy_intp* strides):
+    cdef Request request = Request.__new__(Request)
+    cdef cnp.npy_intp steps[MAX_RANK]
+    cdef int axis
+    request.dtype, request.ndim = dtype, ndim
+    for axis in range(ndim):
+        request.shape[axis], request.strides[axis] = shape[axis], strides[axis]
+        steps[axis] = strides[axis] // dtype.itemsize
+    request.arguments = PyArray_IntTupleFromIntp(ndim, shape), PyArray_IntTupleFromIntp(ndim, steps), torch_dtype(dtype)
+    return request
+
+
+@cython.final
 cdef class Torch:
     """The functions of PyTorch that calls need, looked up once."""
 
@@ -113,15 +140,18 @@ cdef class Torch:
                                 const cnp.npy_intp* strides):
         """Returns the view of a new tensor, which is the view's base. The strides are in bytes, and leave no gaps."""
         cdef DLTensor described
-        cdef cnp.npy_intp steps[MAX_RANK]
+        cdef Request request
         cdef size_t size = dtype.itemsize
         cdef int axis
         for axis in range(ndim):
-            steps[axis] = strides[axis] // dtype.itemsize
             size *= shape[axis]
-        tensor = self.allocate(
-            PyArray_IntTupleFromIntp(ndim, shape), PyArray_IntTupleFromIntp(ndim, steps), torch_dtype(dtype)
-        )
+        with cython.critical_section(self):
+            request = self.last_request
+        if request is None or not request.is_for(dtype, ndim, shape, strides):
+            request = new_request(dtype, ndim, shape, strides)
+            with cython.critical_section(self):
+                self.last_request = request
+        tensor = self.allocate(*request.arguments)
         if self.describe == NULL or self.describe(<PyObject*>tensor, &described):
             PyErr_Clear()
             described.data, described.byte_offset = <char*><uintptr_t>tensor.data_ptr(), 0
