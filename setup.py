@@ -103,7 +103,7 @@ def extensions() -> Iterator[Extension]:
     listed = runpy.run_path(str(SOURCES / "levels.py"))
     for family in listed["FAMILIES"]:
         text = family_source(SOURCES / family)
-        for level in listed["LEVELS"]:
+        for level in (each for each in listed["LEVELS"] if each.builds(family)):
             # Cython needs a file for each module. One that has not changed keeps its date, and is not rebuilt.
             source = GENERATED / family / f"{level.module}.pyx"
             if not source.exists() or source.read_text(encoding="utf-8") != text:

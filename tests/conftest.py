@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 import cannops
 from cannops import _ext
 from cannops._ext.bincount.options import Strategy, Tuning
+from cannops._ext.levels import LEVELS
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -23,7 +24,15 @@ def outside_the_checkout(tmp_path_factory):
         yield
 
 
-@pytest.fixture(scope="module", params=_ext.ISAS)
+def pytest_generate_tests(metafunc):
+    """A level that builds only some families runs only the test modules whose FAMILY is one of them."""
+    if "isa" in metafunc.fixturenames:
+        family = getattr(metafunc.module, "FAMILY", None)
+        levels = [level.name for level in LEVELS if level.name in _ext.ISAS and level.builds(family)]
+        metafunc.parametrize("isa", levels, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def isa(request):
     """Runs the test on each instruction-set level."""
     before = cannops.info()["isa"]

@@ -14,6 +14,7 @@ import pytest
 import cannops
 from oracles import BFLOAT16, output_of, random_bits
 
+FAMILY = "gcd"  # It is built for every level.
 own_allocator = pytest.mark.skipif(
     "CANNOPS_TEST_EMULATED" in os.environ or "asan" in os.environ.get("LD_PRELOAD", ""),
     reason="emulators and sanitizers manage memory themselves",

@@ -11,6 +11,7 @@ import cannops
 from cannops._base import host
 from oracles import output_of, run_python
 
+FAMILY = "gcd"  # It is built for every level.
 needs_openmp = pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP")
 native_only = pytest.mark.skipif(
     "CANNOPS_TEST_EMULATED" in os.environ, reason="/proc describes the emulator's host"
@@ -35,7 +36,8 @@ def test_each_level_reports_what_it_was_compiled_for(isa):
 def test_detection_agrees_with_the_kernel():
     flags = set(Path("/proc/cpuinfo").read_text().split())
     v3 = platform.machine() == "x86_64" and {"avx2", "bmi1", "bmi2", "fma", "f16c", "movbe", "abm"} <= flags
-    assert cannops.info()["isas"] == ["baseline", "x86-64-v3"][: 1 + v3]
+    v4 = v3 and {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"} <= flags
+    assert cannops.info()["isas"] == ["baseline", "x86-64-v3", "x86-64-v4"][: 1 + v3 + v4]
     assert output_of("import cannops; print(cannops.info()['isa'])") == cannops.info()["isas"][-1]
 
 

@@ -20,6 +20,7 @@ import numpy as np
 ROOT = Path(__file__).parents[1]
 BUILD = runpy.run_path(str(ROOT / "setup.py"))
 LISTED = runpy.run_path(str(ROOT / "cannops/_ext/levels.py"))
+LEVELS = {level.name: level for level in LISTED["LEVELS"]}
 INSTRUCTIONS = runpy.run_path(str(ROOT / "cannops/_ext/tiles/instructions.py"))["INSTRUCTIONS"]
 
 HOT_FUNCTIONS = {
@@ -48,6 +49,9 @@ class Target(NamedTuple):
 
 
 TARGETS = [
+    Target(
+        "x86_64", "x86-64-v4", r"vrndscaleps.*zmm vfn?madd\d+pd.*zmm vpsubusb.*zmm vpmulld.*zmm vdivps.*zmm"
+    ),
     Target(
         "x86_64",
         "x86-64-v3",
@@ -79,7 +83,7 @@ def function_starts(generated: Path) -> list[tuple[int, str]]:
 def compiled(target: Target, family: str) -> tuple[set[str], str]:
     """Returns the functions with a vectorised loop, and the assembly."""
     generated = ROOT / "build/cython" / BUILD["GENERATED"] / family / "_baseline.c"
-    level = next(each for each in LISTED["LEVELS"] if each.name == target.level)
+    level = LEVELS[target.level]
     includes = [ROOT / BUILD["HEADERS"], np.get_include(), sysconfig.get_path("include")]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernels.s")
@@ -94,7 +98,7 @@ def compiled(target: Target, family: str) -> tuple[set[str], str]:
 
 def faults_of(target: Target) -> list[str]:
     faults, assembly = [], ""
-    for family in LISTED["FAMILIES"]:
+    for family in filter(LEVELS[target.level].builds, LISTED["FAMILIES"]):
         vectorised, text = compiled(target, family)
         scalar = set(HOT_FUNCTIONS[family].split()) - vectorised - set(target.excused)
         faults += [f"{name} is scalar" for name in sorted(scalar)]

@@ -24,7 +24,7 @@ __all__ = ["ISAS", "kernels", "select"]
 _OFFERED = {
     level.name: level
     for level in LEVELS
-    if cpu.runs_level(level.name) and importlib.util.find_spec(f"{__name__}.{FAMILIES[0]}.{level.module}")
+    if cpu.runs_level(level.name) and importlib.util.find_spec(f"{__name__}.gcd.{level.module}")
 }
 ISAS = tuple(_OFFERED)
 
@@ -33,9 +33,12 @@ def select(isa: str) -> None:
     """Fills `kernels` with the names that each family exports on level `isa`."""
     if isa not in ISAS:
         raise ImportError(f"CANNOPS_ISA is {isa!r}, but this build and processor offer {', '.join(ISAS)}")
+    best_first = [_OFFERED[name] for name in ISAS[ISAS.index(isa) :: -1]]
     for family in FAMILIES:
-        module = importlib.import_module(f"{__name__}.{family}.{_OFFERED[isa].module}")
-        vars(kernels).update({name: getattr(module, name) for name in ("ISA", *module.__all__)})
+        level = next(each for each in best_first if each.builds(family))
+        module = importlib.import_module(f"{__name__}.{family}.{level.module}")
+        names = ("ISA", *module.__all__) if level.name == isa else module.__all__
+        vars(kernels).update({name: getattr(module, name) for name in names})
 
 
 vars(kernels).update(apart_from=overlap.apart_from, copy_array=walk.copy_array)

@@ -6,6 +6,10 @@ from typing import NamedTuple
 class Level(NamedTuple):
     name: str  # core/machine.h and core/cpu.h know it by this name.
     flags: tuple[str, ...]
+    only: tuple[str, ...] = ()  # Unless it is empty, the other families run the build of the level before.
+
+    def builds(self, family: str) -> bool:
+        return not self.only or family in self.only
 
     @property
     def module(self) -> str:
@@ -17,6 +21,8 @@ class Level(NamedTuple):
 LEVELS = (
     Level("baseline", ()),
     Level("x86-64-v3", ("-march=x86-64-v3",)),
+    # The others wait for memory, and would only pay for the lower clock at which some processors run AVX-512.
+    Level("x86-64-v4", ("-march=x86-64-v4", "-mprefer-vector-width=512"), only=("gcd", "sigmoid")),
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.

@@ -21,6 +21,7 @@ from oracles import (
     vectors,
 )
 
+FAMILY = "gcd"
 pytestmark = pytest.mark.usefixtures("isa")
 NUMBERS = INTEGERS + FLOATS
 

@@ -7,6 +7,7 @@ import pytest
 import cannops
 from oracles import INTEGERS, assert_same, awkward_views, converted, numbers, peak_bytes, random_bits
 
+FAMILY = "gcd"
 pytestmark = pytest.mark.usefixtures("isa")
 
 

@@ -18,6 +18,7 @@ from oracles import (
     rounded,
 )
 
+FAMILY = "sigmoid"
 pytestmark = pytest.mark.usefixtures("isa")
 
 

@@ -5,10 +5,16 @@
 
 #include "machine.h"
 
-#if defined(__AVX2__)
+#if defined(__AVX512BW__)
+#define VECTOR_BYTES 64
+#define X86(name) _mm512_##name
+#define X86_BITS __m512i
+#define X86_ROUND(lanes) _mm512_roundscale_##lanes
+#elif defined(__AVX2__)
 #define VECTOR_BYTES 32
 #define X86(name) _mm256_##name
 #define X86_BITS __m256i
+#define X86_ROUND(lanes) _mm256_round_##lanes
 #elif defined(__x86_64__)
 #define VECTOR_BYTES 16
 #define X86(name) _mm_##name
@@ -63,10 +69,10 @@ static inline vdouble fused_doubles(vdouble a, vdouble b, vdouble c) {
     WITH_FMA(vdouble, X86(fmadd_pd)(a, b, c), vfmaq_f64(c, a, b), __builtin_fma(a[i], b[i], c[i]));
 }
 static inline vfloat rounded_floats(vfloat a) {
-    WITH_FMA(vfloat, X86(round_ps)(a, _MM_FROUND_RINT), vrndnq_f32(a), __builtin_rintf(a[i]));
+    WITH_FMA(vfloat, X86_ROUND(ps)(a, _MM_FROUND_RINT), vrndnq_f32(a), __builtin_rintf(a[i]));
 }
 static inline vdouble rounded_doubles(vdouble a) {
-    WITH_FMA(vdouble, X86(round_pd)(a, _MM_FROUND_RINT), vrndnq_f64(a), __builtin_rint(a[i]));
+    WITH_FMA(vdouble, X86_ROUND(pd)(a, _MM_FROUND_RINT), vrndnq_f64(a), __builtin_rint(a[i]));
 }
 
 /* These take the lanes of a vuint32 for signed integers. What does not fit one becomes any integer. */
@@ -98,7 +104,9 @@ static inline vuint8 mean_bytes(vuint8 a, vuint8 b) {
 }
 /* a, or 0 where `selector` is 0. Where the selector is 128 or more, a must be 0 or 128. */
 static inline vuint8 selected_bytes(vuint8 a, vuint8 selector) {
-#if defined(__AVX2__)
+#if defined(__AVX512BW__)
+    return (vuint8)_mm512_maskz_mov_epi8(_mm512_test_epi8_mask((__m512i)selector, (__m512i)selector), (__m512i)a);
+#elif defined(__AVX2__)
     return (vuint8)_mm256_sign_epi8((__m256i)a, (__m256i)selector);
 #else
     return a & ~bytes_equal(selector, bytes_of(0));
@@ -131,7 +139,9 @@ static inline vrow zipped(vrow a, vrow b, int item, int upper) {
 }
 
 static inline int any_bit(vuint64 bits) {
-#if defined(__AVX2__)
+#if defined(__AVX512BW__)
+    return _mm512_test_epi64_mask((__m512i)bits, (__m512i)bits) != 0;
+#elif defined(__AVX2__)
     return !_mm256_testz_si256((__m256i)bits, (__m256i)bits);
 #else
     return (bits[0] | bits[1]) != 0;

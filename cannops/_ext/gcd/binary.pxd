@@ -27,7 +27,8 @@ cdef inline uint64_t gcd_pair(uint64_t a, uint64_t b) noexcept nogil:
 # and a * b is at least halved. Once a * b is below 6, the smaller divides the larger.
 
 cdef enum:
-    BYTE_CHAINS = 4  # So many pairs of vectors step together. With its units, each takes three registers.
+    # So many pairs of vectors step together. With its units, each takes three registers. A batch must fit a group.
+    BYTE_CHAINS = 4 - VECTOR_BYTES // 64
     BYTE_BATCH = BYTE_CHAINS * VECTOR_BYTES
     FINISHED_PRODUCT = 6
 
