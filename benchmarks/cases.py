@@ -196,6 +196,8 @@ def tile_cases() -> Iterator[Case]:
     for name in ("to_nz", "from_nz"):
         convert = lambda name=name: contests.nz(normal((4096, 4096), "float16"), name == "to_nz")  # noqa: E731
         yield Case("tiles", f"{name} float16 4,096²", convert, 2, headline=name == "to_nz")
+        packed = lambda name=name: contests.nz_packed(below(8, (4096, 4096), "int8"), name == "to_nz")  # noqa: E731
+        yield Case("tiles", f"{name} int4 4,096², packed", packed, own_limit=2)
 
 
 def sigmoid_cases() -> Iterator[Case]:

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import ml_dtypes  # noqa: F401 (NumPy then knows the name bfloat16.)
+import ml_dtypes
 import numpy as np
 from peers import as_tensor, loops, onnx_sigmoid, onnxruntime, scipy, tf, torch
 
@@ -149,6 +150,29 @@ def nz(a: Array, forward: bool) -> Contest:
         else (lambda: cannops.from_nz(packed, a.shape, out=out))
     )
     return Contest(a.size, ours, peers, _equal_to(expected), _copying(a))
+
+
+def nz_packed(a: Array, forward: bool) -> Contest:
+    """Packs or unpacks small int8 values as int4. Our own time is that of converting them as int8."""
+    rows, cols = a.shape
+    values, as_int8 = a.astype(ml_dtypes.int4), nz(a, forward).ours
+    nibbles = values.view(np.uint8)
+    boxes = nibbles.reshape(rows // 16, 16, cols // 64, 64).transpose(2, 0, 1, 3)
+
+    def pack() -> Array:
+        return np.ascontiguousarray(boxes[..., ::2] | boxes[..., 1::2] << 4)
+
+    def unpack() -> Array:
+        pairs = packed.transpose(1, 2, 0, 3)
+        return np.stack([pairs & 15, pairs >> 4], -1).reshape(rows, cols)
+
+    packed = pack()
+    if forward:
+        ours = partial(cannops.to_nz, values, packed=True, out=np.empty_like(packed))
+        return Contest(a.size, ours, {"NumPy": pack}, _equal_to(packed), own=as_int8)
+    out = np.empty_like(values)
+    ours = lambda: cannops.from_nz(packed, a.shape, dtype=out.dtype, out=out).view(np.uint8)  # noqa: E731
+    return Contest(a.size, ours, {"NumPy": unpack}, _equal_to(nibbles), own=as_int8)
 
 
 def _sums_verifier(

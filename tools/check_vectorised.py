@@ -29,6 +29,7 @@ HOT_FUNCTIONS = {
         narrow_lanes euclid_doubles load_pairs add_parts balance reduce_pairs finish_pairs
         divide_narrow multiply_by_wide_quotients lcm_group
     """,
+    "nibbles": "pack_neighbours pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",
     "tiles": " ".join(
         f"{row.name}_{dtype}"

@@ -340,7 +340,7 @@ def test_a_torch_device_names_the_cpu():
 @pytest.mark.filterwarnings("ignore:ComplexHalf")
 @pytest.mark.parametrize(
     "name",
-    ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2", "uint4", "bits16", "complex32"],
+    ["float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "float4_e2m1fn_x2", "uint2", "bits16", "complex32"],
 )
 def test_nz_takes_any_dtype(name):
     dtype = getattr(torch, name)

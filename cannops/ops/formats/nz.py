@@ -6,57 +6,64 @@ from typing import Any, TypeAlias, overload
 import numpy as np
 
 from cannops import _ext
+from cannops._base.arrays import is_tensor
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import Array, DType
 from cannops._ext.calls.call import Call
 from cannops._ext.calls.checks import check_out_shape
 from cannops.ops.formats.layout import BLOCK_BYTES, FRACTAL_ROWS
+from cannops.ops.formats.nibbles import has_four_bits, named_dtype, pack_pairs, unpack_pairs
 from cannops.ops.formats.placement import Placement, Stride, copy_region
 from cannops.ops.hints import AnyTensor, Out
 
 Shape: TypeAlias = tuple[int, ...]
 
+PAIR_NAMES = ("uint8", "int8", "float4_e2m1fn_x2")  # The dtypes in which programs keep packed 4-bit values.
 _ONE_ELEMENT = Placement(Stride.plain(0), Stride.plain(0))
 
 
 @overload
-def to_nz(a: Any, *, c0: int | None = None, out: Out) -> Out: ...
+def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: Out) -> Out: ...
 @overload
-def to_nz(a: AnyTensor, *, c0: int | None = None, out: None = None) -> AnyTensor: ...
+def to_nz(a: AnyTensor, *, c0: int | None = None, packed: bool = False, out: None = None) -> AnyTensor: ...
 @overload
-def to_nz(a: Any, *, c0: int | None = None, out: None = None) -> Array: ...
-def to_nz(a: Any, *, c0: int | None = None, out: Any = None) -> Any:
+def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: None = None) -> Array: ...
+def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: Any = None) -> Any:
     """Rearranges (..., M, N) as (..., ceil(N / c0), ceil(M / 16), 16, c0), padded with zeros.
 
-    `c0` defaults to the elements in 32 bytes. Any dtype without Python objects will do.
+    `c0` defaults to the elements in 32 bytes of the device, which is 64 for a 4-bit dtype. Any dtype without Python
+    objects will do. `packed` puts two 4-bit values in each uint8, the even one low, and so halves the last extent.
 
     >>> cannops.to_nz(np.ones((17, 18), np.float16)).shape
     (2, 2, 16, 16)
     """
     with Call() as call:
         source = read_matrices(call, a)
-        target = _target(call, out, *to_nz_rule(source.shape, source.dtype, c0))
+        target = _target(call, out, *to_nz_rule(source.shape, source.dtype, c0, packed))
+        source = _ext.kernels.apart_from(source, target, False)
+        placement, (rows, cols) = _placement(target, source.ndim - 2), source.shape[-2:]
         capacity = target.shape[-3] * FRACTAL_ROWS, target.shape[-4] * target.shape[-1]
-        pack(
-            target,
-            _placement(target, source.ndim - 2),
-            capacity,
-            _ext.kernels.apart_from(source, target, False),
-        )
+        if packed:
+            pack_pairs(target, placement, source)
+            _zero_padding(target, placement, capacity, (*source.shape[:-2], rows, -(-cols // 2)))
+        else:
+            pack(target, placement, capacity, source)
         return call.result()
 
 
 @overload
-def from_nz(a: Any, shape: Any, *, c0: int | None = None, out: Out) -> Out: ...
+def from_nz(a: Any, shape: Any, *, c0: int | None = None, dtype: Any = None, out: Out) -> Out: ...
 @overload
-def from_nz(a: AnyTensor, shape: Any, *, c0: int | None = None, out: None = None) -> AnyTensor: ...
+def from_nz(
+    a: AnyTensor, shape: Any, *, c0: int | None = None, dtype: Any = None, out: None = None
+) -> AnyTensor: ...
 @overload
-def from_nz(a: Any, shape: Any, *, c0: int | None = None, out: None = None) -> Array: ...
-def from_nz(a: Any, shape: Any, *, c0: int | None = None, out: Any = None) -> Any:
+def from_nz(a: Any, shape: Any, *, c0: int | None = None, dtype: Any = None, out: None = None) -> Array: ...
+def from_nz(a: Any, shape: Any, *, c0: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """Undoes `to_nz`. `shape` is that of the result, or its last two extents.
 
     `a` is shaped as `to_nz` gives it, or as (..., ceil(N / c0), M, c0), where M may include its padding. Or it is
-    flat, as read from a file; then it needs the `c0` that `to_nz` was given, if any.
+    flat, as read from a file; then it needs the `c0` that `to_nz` was given, if any. A 4-bit `dtype` unpacks bytes.
 
     >>> a = np.arange(6, dtype=np.int32).reshape(2, 3)
     >>> cannops.from_nz(cannops.to_nz(a), a.shape)
@@ -65,33 +72,51 @@ def from_nz(a: Any, shape: Any, *, c0: int | None = None, out: Any = None) -> An
     """
     with Call() as call:
         source = _read_plain_data(call, a)
-        shape, stored_shape = from_nz_rule(source.shape, source.dtype, shape, c0)
-        target = _target(call, out, shape, source.dtype)
+        dtype = source.dtype if dtype is None else named_dtype(dtype, is_tensor(a if out is None else out))
+        shape, stored_shape = from_nz_rule(source.shape, source.dtype, shape, c0, dtype)
+        target = _target(call, out, shape, dtype)
         source = _ext.kernels.apart_from(source.reshape(stored_shape), target, False)
-        unpack(target, source, _placement(source, len(shape) - 2))
+        fill = unpack if dtype == source.dtype else unpack_pairs
+        fill(target, source, _placement(source, len(shape) - 2))
         return call.result()
 
 
-def to_nz_rule(shape: Shape, dtype: DType, c0: int | None) -> tuple[Shape, DType]:
+def to_nz_rule(shape: Shape, dtype: DType, c0: int | None, packed: bool = False) -> tuple[Shape, DType]:
     """Returns the shape and dtype of the result for matrices of this shape and dtype."""
-    return _nz_shape(shape, _checked_c0(c0, dtype)), dtype
+    if packed and not has_four_bits(dtype):
+        raise TypeError(
+            f"packed=True needs a to be int4, uint4 or float4_e2m1fn, with a byte for each value; got {_name(dtype)}. "
+            "Small integers can be cast to ml_dtypes.int4, or an int8 tensor viewed as torch.int4."
+        )
+    return _nz_shape(shape, _checked_c0(c0, dtype), packed), np.dtype(np.uint8) if packed else dtype
 
 
-def from_nz_rule(nz_shape: Shape, dtype: DType, shape: Any, c0: int | None) -> tuple[Shape, Shape]:
-    """Returns the result's shape, and a shape for the input that has three or four axes after the batch."""
+def from_nz_rule(
+    nz_shape: Shape, nz_dtype: DType, shape: Any, c0: int | None, dtype: DType | None = None
+) -> tuple[Shape, Shape]:
+    """Returns the shape of a result of `dtype`, and one for the input that has three or four axes after the batch."""
     if not np.iterable(shape):
         raise TypeError(f"shape must be a sequence of integers; got {shape!r}")
     shape = tuple(checked_int(extent, "each extent of shape") for extent in shape)
     if len(shape) < 2:
         raise ValueError(f"shape must have at least 2 extents; got {shape}")
-    c0 = max(nz_shape[-1], 1) if c0 is None and len(nz_shape) >= 3 else _checked_c0(c0, dtype)
+    dtype = nz_dtype if dtype is None else dtype
+    packed = dtype != nz_dtype
+    if packed and not (has_four_bits(dtype) and _name(nz_dtype) in PAIR_NAMES):
+        raise TypeError(
+            f"dtype must be that of a, or a 4-bit dtype if a is one of {', '.join(PAIR_NAMES)}; "
+            f"got {_name(dtype)} for a of {_name(nz_dtype)}"
+        )
+    if c0 is None and len(nz_shape) >= 3:
+        c0 = max(nz_shape[-1], 1) * (2 if packed else 1)
+    c0 = _checked_c0(c0, dtype)
     batch, matrix = shape[:-2], shape[-2:]
-    boxed = col_boxes, row_boxes, _, _ = _nz_shape(matrix, c0)
-    merged = (col_boxes, row_boxes * FRACTAL_ROWS, c0)
+    boxed = col_boxes, row_boxes, _, width = _nz_shape(matrix, c0, packed)
+    merged = (col_boxes, row_boxes * FRACTAL_ROWS, width)
     size = math.prod(batch + boxed)
     if nz_shape == (size,):
         return shape, batch + boxed
-    for form in (boxed, merged, (col_boxes, matrix[0], c0)):
+    for form in (boxed, merged, (col_boxes, matrix[0], width)):
         leading = nz_shape[: -len(form)]
         if nz_shape[-len(form) :] != form:
             continue
@@ -109,6 +134,11 @@ def pack(target: Array, placement: Placement, capacity: tuple[int, int], matrice
     """Places `matrices` in `target` and zeroes the rest of its capacity."""
     *batch, rows, cols = matrices.shape
     copy_region(target, placement, matrices, Placement.of(matrices), len(batch), range(rows), range(cols))
+    _zero_padding(target, placement, capacity, matrices.shape)
+
+
+def _zero_padding(target: Array, placement: Placement, capacity: tuple[int, int], filled: Shape) -> None:
+    *batch, rows, cols = filled
     if (rows, cols) != capacity:
         zeros = np.broadcast_to(np.zeros((), target.dtype), batch)
         right, below = (range(rows), range(cols, capacity[1])), (range(rows, capacity[0]), range(capacity[1]))
@@ -137,9 +167,16 @@ def _read_plain_data(call: Call, a: Any) -> Array:
     return array
 
 
-def _nz_shape(shape: Shape, c0: int) -> Shape:
+def _name(dtype: DType) -> str:
+    """Names a dtype, also one of PyTorch's that NumPy knows only as a field of opaque bytes."""
+    return dtype.names[0] if dtype.names and len(dtype.names) == 1 else str(dtype)
+
+
+def _nz_shape(shape: Shape, c0: int, packed: bool) -> Shape:
     *batch, rows, cols = shape
-    return (*batch, -(-cols // c0), -(-rows // FRACTAL_ROWS), FRACTAL_ROWS, c0)
+    if packed and c0 % 2:
+        raise ValueError(f"c0 must be even, for two values to share each byte; got {c0}")
+    return (*batch, -(-cols // c0), -(-rows // FRACTAL_ROWS), FRACTAL_ROWS, c0 // 2 if packed else c0)
 
 
 def _checked_c0(c0: int | None, dtype: DType) -> int:
@@ -147,7 +184,7 @@ def _checked_c0(c0: int | None, dtype: DType) -> int:
         return checked_int(c0, "c0", 1)
     if BLOCK_BYTES % dtype.itemsize:
         raise ValueError(f"items of {dtype.itemsize} bytes do not fill {BLOCK_BYTES} bytes evenly; pass c0")
-    return BLOCK_BYTES // dtype.itemsize
+    return 2 * BLOCK_BYTES if has_four_bits(dtype) else BLOCK_BYTES // dtype.itemsize
 
 
 def _placement(nz: Array, batch_rank: int) -> Placement:
@@ -165,6 +202,6 @@ def _target(call: Call, out: Any, shape: Shape, dtype: DType) -> Array:
         return call.allocate(shape, dtype)
     target = call.write(out)
     if target.dtype != dtype:
-        raise TypeError(f"out must have the dtype of a, {dtype}; got {target.dtype}")
+        raise TypeError(f"out must have the dtype of the result, {_name(dtype)}; got {_name(target.dtype)}")
     check_out_shape(target, shape)
     return target
