@@ -8,10 +8,12 @@ SHELL := env sh
 
 SOURCES := setup.py pyproject.toml MANIFEST.in $(shell find cannops -type f ! -name '*.pyc' ! -name '*.so')
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
+OPTIONAL := tests/test_examples.py tests/ops/test_dask.py tests/cli/test_compare_files.py tests/cli/test_compare_report.py \
+	tests/cli/test_headers_commands.py
 EMULATED := tests/ops tests/tiling tests/npu tests/test_faults.py tests/test_runtime.py
 
 .PHONY: demo test peers test-slow lint bench fuzz vectorised sdist wheel sanitize test-clang test-numpy1 \
-	test-no-openmp test-git test-arm test-nehalem clean
+	test-no-openmp test-git test-editable test-extras test-arm test-nehalem clean
 
 $(VENV)/bin/python:
 	$(PYTHON) -m venv $(VENV)
@@ -27,6 +29,8 @@ $(VENV)/group-%: pyproject.toml | $(VENV)/bin/python
 
 demo: $(VENV)/installed
 	python examples/quickstart.py
+	@echo && echo "A kernel has crashed. Its log and its header show why: the last core's length has wrapped around."
+	cannops decode --header examples/crash/scale_tiling.h examples/crash/plog.log
 
 test: $(VENV)/installed
 	pytest $(ARGS)
@@ -82,6 +86,16 @@ test-no-openmp: sdist
 
 test-git: | $(VENV)/bin/python
 	tools/test_install.sh git+file://$(CURDIR) -- tests/test_examples.py
+
+test-editable: sdist
+	tar -xf dist/*.tar.gz -C dist
+	tools/test_install.sh -e dist/cannops-*/ -- tests/test_examples.py tests/test_runtime.py
+
+test-extras: wheel
+	tools/test_install.sh wheelhouse/*.whl -- $(ARGS)
+	for extra in headers files plot dask; do \
+		tools/test_install.sh "$$(echo wheelhouse/*.whl)[$$extra]" -- $(OPTIONAL) || exit; \
+	done
 
 test-arm: sdist
 	tools/test_arm.sh dist/*.tar.gz $(or $(ARGS),$(EMULATED))

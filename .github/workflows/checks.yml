@@ -19,21 +19,26 @@ jobs:
       - run: bash .ci/run
 
   builds:
-    name: ${{ matrix.target }} on ${{ matrix.os }}
+    name: ${{ matrix.target }} with Python ${{ matrix.python }} on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     strategy:
       fail-fast: false
       matrix:
         os: [ubuntu-24.04]
-        target: [sanitize, test-clang, test-numpy1, test-no-openmp, test-nehalem, vectorised, wheel]
+        python: ["3.11"]
+        target: [sanitize, test-clang, test-numpy1, test-no-openmp, test-nehalem, test-git, test-editable, vectorised, test-extras]
         include:
-          - os: ubuntu-24.04-arm
-            target: test
+          - { os: ubuntu-24.04, python: "3.10", target: test }
+          - { os: ubuntu-24.04, python: "3.14", target: test }
+          - { os: ubuntu-24.04, python: "3.14t", target: test }
+          - { os: ubuntu-24.04-arm, python: "3.11", target: test }
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # pip cannot clone a shallow repository
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version: ${{ matrix.python }}
       - if: runner.arch == 'X64'
         run: sudo apt-get update && sudo apt-get install -y clang libomp-dev gcc-aarch64-linux-gnu qemu-user
       - run: make ${{ matrix.target }}

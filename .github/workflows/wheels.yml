@@ -16,7 +16,7 @@ jobs:
         os: [ubuntu-24.04, ubuntu-24.04-arm]
     steps:
       - uses: actions/checkout@v4
-      - run: pipx run cibuildwheel --platform linux
+      - run: pipx run cibuildwheel==4.4.0 --platform linux
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ runner.arch }}
