@@ -1,4 +1,4 @@
-"""Runs three kernels on large arrays, checks each against NumPy, and shows a tiling blob."""
+"""Races three operators against NumPy on large arrays, and checks that the results are the same."""
 
 import timeit
 
@@ -15,7 +15,7 @@ def race(name, ours, numpys):
 
 rng = np.random.default_rng(0)
 n = 2**22
-print(cannops.info())
+print(f"cannops {cannops.__version__} on {cannops.get_num_threads()} threads")
 
 a, b = rng.integers(0, 2**31, (2, n), np.int32)
 race("gcd", lambda: cannops.gcd(a, b), lambda: np.gcd(a, b))
@@ -31,7 +31,3 @@ race(
 x, y = (cannops.Tile.from_array(m, "NZ") for m in rng.random((2, 2048, 2048)).astype(np.float16))
 z = cannops.Tile(x.layout)
 race("tadd", lambda: cannops.tadd(z, x, y).data, lambda: x.data + y.data)
-
-plan = cannops.tiling.plan_gcd((1024, 4096), (4096,), "int32", soc="Ascend910B4")
-print(f"\n{plan.tiling}\nfor {plan.block_dim} cores, as the device reads it:")
-print(bytes(plan.tiling).hex("\n", -32))

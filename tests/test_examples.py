@@ -53,8 +53,14 @@ def test_page(page):
             namespace = run_doctest(block, namespace, page.name)
         else:
             exec(block, namespace)
-    for link in re.findall(r"\]\((?!http)([^)#]+\.(?:md|svg))", text):
-        assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/launching.md"], ids=lambda path: path.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]+\.\w+)?(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        text = (page.parent / (name or page.name)).read_text("utf-8")
+        headings = [re.sub(r"[^\w -]", "", each).lower() for each in re.findall(r"(?m)^#+ (.*)", text)]
+        assert not anchor or anchor in [each.replace(" ", "-") for each in headings], anchor
 
 
 @pytest.mark.parametrize("name", PUBLIC)

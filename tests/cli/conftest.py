@@ -1,10 +1,15 @@
+import doctest
 import json
+import re
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import pytest
 
 from cannops.cli import main
+
+ROOT = Path(__file__).parents[2]
 
 
 class Result(NamedTuple):
@@ -36,6 +41,31 @@ class Shell:
         status, out, err = self(command)
         assert (status, out, err.count("\n")) == (2, "", 1), err
         return err
+
+    def follow(self, page):
+        """Runs a page's console sessions, and the plain Python between them, and checks what they print."""
+        namespace, blocks = {}, re.findall(r"(?s)```(console|python)\n(.*?)```", (ROOT / page).read_text())
+        assert any(language == "console" for language, _ in blocks)
+        for language, block in blocks:
+            if language == "console":
+                self.run_session(block)
+            elif ">>>" not in block:
+                exec(block, namespace)
+
+    def run_session(self, text):
+        steps = re.findall(r"^\$ cannops (.*?)(?: > (\S+))?\n((?:[^$].*\n|\n)*)", text, re.MULTILINE)
+        assert len(steps) == text.count("$ ") > 0
+        for command, target, shown in steps:
+            for option, library in (("--plot", "matplotlib"), ("--header", "clang")):
+                if option in command:
+                    pytest.importorskip(library)
+            result = self(command)
+            assert (result.status == 2) == ("error:" in shown), result
+            if target:
+                Path(target).write_text(result.out)
+            else:
+                printed = result.out + result.err
+                assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
 
 
 @pytest.fixture

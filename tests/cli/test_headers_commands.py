@@ -1,6 +1,5 @@
 """`cannops layout`, `decode --header` and `encode`, and the session in the manual that uses them."""
 
-import doctest
 import io
 import json
 import random
@@ -53,16 +52,7 @@ def write(name, text):
 
 def test_from_a_crash_to_the_wrong_field(cli):
     shutil.copytree(ROOT / "examples" / "crash", ".", dirs_exist_ok=True)
-    sessions = "".join(re.findall(r"(?s)```console\n(.*?)```", (ROOT / "docs" / "crashes.md").read_text()))
-    steps = re.findall(r"^\$ cannops (.*?)(?: > (\S+))?\n((?:[^$].*\n|\n)*)", sessions, re.MULTILINE)
-    assert len(steps) == sessions.count("$ ") > 0
-    for command, target, shown in steps:
-        result = cli(command)
-        if target:
-            write(target, result.out)
-        else:
-            printed = result.out + result.err
-            assert doctest.OutputChecker().check_output(shown, printed, doctest.ELLIPSIS), printed
+    cli.follow("docs/crashes.md")
 
 
 def test_decoding_loads_no_library_that_it_does_not_need():

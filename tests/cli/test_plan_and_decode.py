@@ -1,8 +1,6 @@
 """`cannops info`, `plan` and `decode`, and the shell sessions in the manual."""
 
-import doctest
 import io
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -12,31 +10,12 @@ import pytest
 import cannops
 from cannops.tiling import LaunchPlan, Soc, plan_elewise, plan_gcd, plan_sparse_bincount
 
-MANUAL = Path(__file__).parents[2] / "docs" / "command-line.md"
 GCD = "plan gcd 2,3 3 --dtype int32 --soc 910B4"
 
 
-@pytest.mark.skipif(not MANUAL.exists(), reason="needs the docs folder")
-@pytest.mark.parametrize("page", [MANUAL.name, "comparing.md"])
+@pytest.mark.parametrize("page", ["docs/command-line.md", "docs/comparing.md"])
 def test_the_manuals_sessions(cli, page):
-    namespace = {}
-    blocks = re.findall(r"```(console|python)\n(.*?)```", MANUAL.with_name(page).read_text(), re.DOTALL)
-    assert blocks
-    for language, block in blocks:
-        if language == "python":
-            if ">>>" not in block:  # it writes the files for the next commands
-                exec(block, namespace)
-            continue
-        steps = re.findall(r"^\$ cannops (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE)
-        assert len(steps) == block.count("$ ") > 0
-        for command, shown in steps:
-            if "--plot" in command:
-                pytest.importorskip("matplotlib")
-            result = cli(command)
-            assert (result.status == 2) == ("error:" in shown), result
-            assert doctest.OutputChecker().check_output(shown, result.out + result.err, doctest.ELLIPSIS), (
-                result
-            )
+    cli.follow(page)
 
 
 def test_python_m_passes_on_the_exit_status():
