@@ -8,6 +8,7 @@ import typing as _typing
 # _ext comes first, to explain an unbuilt checkout.
 from cannops import _ext  # noqa: F401
 from cannops._base import public as _public
+from cannops.ops import recorded as _recorded
 from cannops.ops.bincount.accumulator import BincountAccumulator
 from cannops.ops.bincount.dense import bincount
 from cannops.ops.bincount.sparse import sparse_bincount
@@ -26,7 +27,7 @@ else:
 
     def __getattr__(name):
         """Imports what plans and launches need at its first use, so that `import cannops` stays quick."""
-        if name in ("npu", "testing", "tiling"):
+        if name in ("npu", "testing", "tiling", "torch"):
             return _importlib.import_module(f"cannops.{name}")
         if name != "run":
             raise AttributeError(f"module 'cannops' has no attribute {name!r}")
@@ -63,5 +64,6 @@ __all__ = [
     "tsub",
 ]
 
+_recorded.give_stand_ins(bincount, gcd, lcm, sigmoid, sparse_bincount)
 _public.publish(__name__)
 _public.forward_moved_modules()

@@ -18,7 +18,12 @@ PAGE = Path(__file__).parents[1] / "docs" / "architecture.md"
 # From the top down. "" is cannops/__init__.py, which gathers the public names.
 LAYERS = ["__main__", "cli", "torch", "", "testing", "pto", "ops", "npu", "_specs", "tiling", "_ext", "_base"]
 # The planners' public names are in cannops.tiling, which fetches them when they are first used.
-ALLOWED = {("cannops.tiling", "cannops._specs")}
+# A plain operator imports cannops.torch when it first meets a tensor that PyTorch records.
+ALLOWED = {
+    ("cannops.tiling", "cannops._specs"),
+    ("cannops.ops.recorded", "cannops.torch"),
+    ("cannops.ops.recorded", "cannops.torch._compiling"),
+}
 
 
 def parsed(package):

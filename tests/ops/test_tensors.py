@@ -108,7 +108,6 @@ def test_autograd_learns_that_out_changed():
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_unusable_tensors_say_what_to_do():
     for tensor, error, message in [
-        (torch.ones(2, dtype=torch.bfloat16, requires_grad=True), ValueError, r"\.detach\(\)"),
         (torch.ones(2, device="meta"), ValueError, r"\.cpu\(\)"),
         (torch.ones(2).to(torch.float8_e5m2), TypeError, "float8"),
         (torch.ones(2).to_sparse(), TypeError, "sparse"),
@@ -198,14 +197,15 @@ RECORDERS = {
 
 
 @pytest.mark.parametrize(("record", "message"), RECORDERS.values(), ids=RECORDERS)
-def test_what_pytorch_records_is_refused(record, message):
-    for operator in (*READERS.values(), *WRITERS.values()):
+def test_what_pytorch_records_is_refused_where_no_operator_is_registered(record, message):
+    readers = [READERS[name] for name in ("gcd of a list", "accumulator", "from_array", "tile", "run")]
+    for operator in (*readers, WRITERS["tile"]):
         with pytest.raises(ValueError, match=message):
             record(operator, values())
 
 
 @pytest.mark.filterwarnings("ignore:Dynamo does not know")
-def test_torch_compile_leaves_each_call_as_it_is():
+def test_torch_compile_gives_the_results_of_plain_calls():
     def written(write):
         return lambda x: (out := x * 0, write(out))[0] + x
 

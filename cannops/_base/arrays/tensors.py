@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from cannops._base.arrays.libraries import is_instance, is_tensor
 from cannops._base.dtypes import Array, DType, dtype_named
 
 
@@ -30,12 +31,20 @@ def check_unrecorded(tensor: Any, name: str) -> None:
     elif type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         problem = f"is a {type(tensor).__name__}, whose values only PyTorch can read; pass a plain tensor"
     elif tensor.requires_grad and torch.is_grad_enabled():
-        problem = f"requires grad, and cannops has no gradients; pass {name}.detach()"
+        problem = f"requires grad, and this call has no gradient; pass {name}.detach()"
     elif torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
-        problem = f"has a forward-mode tangent, and cannops has no gradients; pass {name}.detach()"
+        problem = f"has a forward-mode tangent, and this call has no gradient; pass {name}.detach()"
     else:
         return
     raise RecordedTensorError(f"{name} {problem}")
+
+
+def check_concrete(number: Any, name: str) -> None:
+    """Raises RecordedTensorError for a number that a trace keeps open. Reading it would fix its value there."""
+    if is_tensor(number):
+        check_unrecorded(number, name)
+    elif is_instance(number, "torch", "SymInt"):
+        raise RecordedTensorError(f"{name} is a symbol in a trace; pass int({name})")
 
 
 def check_readable(tensor: Any, name: str) -> None:
@@ -56,7 +65,10 @@ def check_writable(tensor: Any, name: str) -> None:
 def values_of(tensor: Any, name: str) -> Array:
     """Returns the tensor's values: a view, or a copy if PyTorch has yet to negate or conjugate them."""
     check_readable(tensor, name)
-    return _view(tensor.resolve_conj().resolve_neg(), name)
+    if tensor.is_conj() or tensor.is_neg():
+        # Inside torch.func.grad, any operation on a plain tensor gives one that is recorded.
+        check_unrecorded(tensor := tensor.resolve_conj().resolve_neg(), name)
+    return _view(tensor, name)
 
 
 def memory_of(tensor: Any, name: str) -> Array:

@@ -7,6 +7,7 @@ from cannops._ext.calls.views cimport shape_of
 
 import numpy as np
 
+from cannops._base.arrays.tensors import check_concrete
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import NUMBERS, as_dtype
 
@@ -77,4 +78,7 @@ cpdef check_out_shape(cnp.ndarray out, tuple shape):
 
 cdef checked_count(value, str name):
     """Returns an integer that is not negative as a Python int."""
-    return value if type(value) is int and value >= 0 else checked_int(value, name)
+    if type(value) is int and value >= 0:
+        return value
+    check_concrete(value, name)
+    return checked_int(value, name)

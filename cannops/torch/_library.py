@@ -1,0 +1,122 @@
+"""Registers an operator with PyTorch from four functions: its kernel, fake kernel, vmap rule and derivative.
+
+The fake kernel makes an empty result from the arguments' shapes and dtypes. Its annotated signature is the
+operator's schema. The vmap rule and the derivative get the same arguments, with the defaults filled in.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from cannops._ext.calls.routing import uncompiled
+
+if not hasattr(torch.library, "register_vmap"):
+    raise ImportError(f"cannops.torch needs PyTorch 2.5 or later; got {torch.__version__}")
+
+_LIBRARY = torch.library.Library("cannops", "DEF")
+
+
+class Derivative(NamedTuple):
+    """The derivative of one call, with respect to the only argument that has one.
+
+    The two functions get a tensor and then those in `saved`. They must keep no tensor of their own.
+    """
+
+    argument: torch.Tensor
+    backward: Callable[..., torch.Tensor]  # It turns the result's gradient into the argument's.
+    forward: Callable[..., torch.Tensor]  # It turns the argument's tangent into the result's.
+    saved: tuple[torch.Tensor, ...] = ()
+
+
+class Batch(NamedTuple):
+    """What vmap says of a call: the number of samples, and each argument's axis of samples, if it has one."""
+
+    size: int
+    axes: Sequence[int | None]
+
+    def first(self, position: int, tensor: torch.Tensor) -> torch.Tensor:
+        """Returns the argument at `position` with the samples along axis 0. One that they share is repeated."""
+        axis = self.axes[position]
+        return tensor.expand(self.size, *tensor.shape) if axis is None else tensor.movedim(axis, 0)
+
+
+def register(
+    name: str,
+    kernel: Callable[..., torch.Tensor],
+    fake: Callable[..., torch.Tensor],
+    batched: Callable[..., torch.Tensor],
+    derivative: Callable[..., Derivative | None] | None = None,
+) -> None:
+    """Defines `torch.ops.cannops.<name>`, whose result is a new, contiguous tensor.
+
+    `batched(batch, *arguments)` returns the samples' results along axis 0.
+    `derivative(result, *arguments)` returns None for a call whose result has no gradient.
+    """
+    schema = torch.library.infer_schema(fake, mutates_args=())
+    _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    packet, _, overload = name.partition(".")
+    operator = getattr(getattr(torch.ops.cannops, packet), overload or "default")
+    positional = [each.default for each in _parameters(fake, inspect.Parameter.POSITIONAL_OR_KEYWORD)]
+    keywords = {each.name: each.default for each in _parameters(fake, inspect.Parameter.KEYWORD_ONLY)}
+
+    def completed(args: tuple[Any, ...], defaults: Sequence[Any] = positional) -> tuple[Any, ...]:
+        """The dispatcher leaves out the last arguments if they have their default values."""
+        return (*args, *defaults[len(args) :])
+
+    def run(*args: Any, **options: Any) -> torch.Tensor:
+        # A tensor that still asked for a gradient would send the plain function back here.
+        return kernel(
+            *[x.detach() if isinstance(x, torch.Tensor) else x for x in args], **options
+        ).contiguous()
+
+    def run_recorded(keyset: Any, *args: Any, **options: Any) -> torch.Tensor:
+        with torch._C._AutoDispatchBelowAutograd():
+            result = operator.redispatch(keyset & torch._C._after_autograd_keyset, *args, **options)
+        found = derivative and derivative(result, *completed(args), **keywords | options)
+        return _with_derivative(result, found) if found else result
+
+    def run_batched(info: Any, axes: tuple[Any, ...], *args: Any, **options: Any) -> tuple[torch.Tensor, int]:
+        batch = Batch(info.batch_size, completed(axes, [None] * len(positional)))
+        return batched(batch, *completed(args), **keywords | options), 0
+
+    _LIBRARY.impl(name, uncompiled(run), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, uncompiled(run_recorded), "Autograd", with_keyset=True)
+    torch.library.register_fake(operator, fake, lib=_LIBRARY)
+    torch.library.register_vmap(operator, uncompiled(run_batched), lib=_LIBRARY)
+
+
+def _parameters(function: Callable[..., Any], kind: Any) -> list[inspect.Parameter]:
+    return [each for each in inspect.signature(function).parameters.values() if each.kind is kind]
+
+
+def _with_derivative(result: torch.Tensor, derivative: Derivative) -> torch.Tensor:
+    with torch._functorch.utils.enable_single_level_autograd_function():
+        return Cannops.apply(derivative.argument, (result, derivative))
+
+
+class Cannops(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
+    """Ties a finished result to its argument. PyTorch shows it as `CannopsBackward`.
+
+    torch.library.register_autograd has no forward mode, and does not work inside torch.func.grad. This base class
+    is the one that records a single level of such a transform, as the autograd kernel of a built-in operator does.
+    """
+
+    @staticmethod
+    def forward(context: Any, _argument: torch.Tensor, call: tuple[torch.Tensor, Derivative]) -> torch.Tensor:
+        result, derivative = call
+        context.pull_back, context.push_forward = derivative.backward, derivative.forward
+        context.save_for_backward(*derivative.saved)
+        context.save_for_forward(*derivative.saved)
+        return result
+
+    @staticmethod
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
+        return context.pull_back(gradient, *context.saved_tensors), None
+
+    @staticmethod
+    def jvp(context: Any, tangent: torch.Tensor, _call: None) -> torch.Tensor:
+        # PyTorch has turned forward mode off, so an enclosing jvp would take this step for a constant.
+        with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
+            return context.push_forward(tangent, *context.saved_tensors)

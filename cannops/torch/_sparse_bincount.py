@@ -1,0 +1,173 @@
+"""sparse_bincount as a PyTorch operator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import cannops
+from cannops._base.dtypes import INTEGERS, as_dtype
+from cannops._ext.calls import sparse_bincount as call_path
+from cannops._ext.calls.counting import VALUE_DTYPES, checked_size, drops_invalid
+from cannops.ops.devices import checked_device
+from cannops.torch._arguments import (
+    as_extents,
+    count_for_rule,
+    delivered,
+    device_name,
+    dtype_for_rule,
+    empty_result,
+)
+from cannops.torch._counting import (
+    as_size,
+    as_values,
+    as_weights,
+    check_weights_shape,
+    counting_options,
+    gathered,
+    has_gradient,
+    is_below,
+    used_weights,
+)
+from cannops.torch._library import Batch, Derivative, register
+
+
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    binary_output: bool = False,
+    deterministic: bool = False,
+    precise: bool = False,
+    invalid: str = "raise",
+    dtype: Any = None,
+    out: Tensor | None = None,
+    device: Any = "cpu",
+) -> Tensor:
+    """`cannops.sparse_bincount` as a PyTorch operator. Float weights have a gradient.
+
+    >>> weights = torch.ones(2, requires_grad=True)
+    >>> sums = cannops.torch.sparse_bincount([[0, 0], [1, 0]], [1, 0], (2, 1), 2, weights)
+    >>> torch.autograd.grad(sums, weights, torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
+    (tensor([2., 3.]),)
+    """
+    result = torch.ops.cannops.sparse_bincount.default(
+        as_values(indices, "indices"),
+        as_values(values, "values"),
+        as_extents(dense_shape, "dense_shape"),
+        as_size(size),
+        as_weights(weights),
+        device=device_name(device),
+        **counting_options(binary_output, deterministic, precise, invalid, dtype, out),
+    )
+    return delivered(result, out)
+
+
+def _fake(
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor | None = None,
+    *,
+    binary_output: bool = False,
+    deterministic: bool = False,
+    precise: bool = False,
+    invalid: str = "raise",
+    dtype: torch.dtype | None = None,
+    device: str = "cpu",
+) -> Tensor:
+    as_dtype(values.dtype, "the dtype of values", VALUE_DTYPES)
+    as_dtype(indices.dtype, "the dtype of indices", INTEGERS)
+    call_path.checked_dense_shape([count_for_rule(extent) for extent in dense_shape])
+    checked_size(count_for_rule(size))
+    drops_invalid(invalid)
+    checked_device(device)
+    check_weights_shape(weights, values)
+    shapes = tuple(indices.shape), tuple(values.shape), tuple(dense_shape)
+    return empty_result(
+        values, *call_path.rule(*shapes, size, dtype_for_rule(used_weights(weights, values)), dtype)
+    )
+
+
+def _rows(indices: Tensor, dense_shape: Sequence[int]) -> tuple[Tensor, int]:
+    """Returns each entry's row, as int64, and the number of rows. With one extent, the result is a single row."""
+    if len(dense_shape) > 1 and indices.dim() > 1:
+        return indices[..., 0].long(), dense_shape[0]
+    return indices.new_zeros((), dtype=torch.int64), dense_shape[0] if len(dense_shape) > 1 else 1
+
+
+def _batched(
+    batch: Batch,
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor | None,
+    **options: Any,
+) -> Tensor:
+    """The samples' matrices are stacked into one, which has their rows one after another."""
+    operator = torch.ops.cannops.sparse_bincount.default
+    indices, values = batch.first(0, indices), batch.first(1, values)
+    weights = None if weights is None else batch.first(4, weights)
+
+    def of_a_sample(tensor: Tensor | None) -> Tensor | None:
+        return None if tensor is None else tensor.new_empty(tensor.shape[1:], device="meta")
+
+    sample = _fake(
+        of_a_sample(indices), of_a_sample(values), dense_shape, size, of_a_sample(weights), **options
+    )
+    rows, row_count = _rows(indices, dense_shape)
+    first_rows = torch.arange(batch.size, device=values.device)[:, None] * row_count
+    rows = torch.where(is_below(rows, row_count), first_rows + rows, -1).expand(values.shape).flatten()
+    try:
+        result = operator(
+            rows[:, None].expand(-1, 2),
+            values.flatten(),
+            (batch.size * row_count,) * 2,
+            size,
+            None if weights is None else weights.flatten(),
+            **options,
+        )
+    except ValueError:
+        # The sample that is at fault words the error in its own rows and positions.
+        for k in range(batch.size):
+            operator(
+                indices[k], values[k], dense_shape, size, None if weights is None else weights[k], **options
+            )
+        raise
+    return result.view(batch.size, *sample.shape)
+
+
+def _derivative(
+    _result: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor,
+    **options: Any,
+) -> Derivative | None:
+    """The sums are linear in the weights, and each weight's gradient is that of its cell."""
+    if not has_gradient(weights, values, options):
+        return None
+    dtype = weights.dtype
+
+    def backward(gradient: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+        (rows, row_count), bins = _rows(indices, dense_shape), values.long()
+        is_counted = is_below(rows, row_count) & is_below(bins, size)
+        return gathered(gradient.flatten(), rows * size + bins, is_counted).to(dtype)
+
+    def forward(tangent: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+        return torch.ops.cannops.sparse_bincount.default(
+            indices, values, dense_shape, size, tangent, **options
+        )
+
+    return Derivative(weights, backward, forward, (indices, values))
+
+
+register("sparse_bincount", cannops.sparse_bincount, _fake, _batched, _derivative)

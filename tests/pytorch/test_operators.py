@@ -1,0 +1,359 @@
+"""The registered operators, and the plain functions on tensors that PyTorch records."""
+
+import functools
+import inspect
+
+import numpy as np
+import pytest
+
+import cannops
+from oracles import BFLOAT16, output_of
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+
+BINS = torch.tensor([0, 1, 1, 9, 2, -2, 2, 0], dtype=torch.int8)
+GRID = BINS.reshape(2, 4)
+ENTRIES = torch.tensor([[0, 0], [1, 0], [1, 1], [0, 1], [2, 0], [1, 2], [-1, 0], [0, 2]])
+DROP = {"invalid": "drop"}
+
+# Each takes 8 floats.
+DIFFERENTIABLE = {
+    "sigmoid": lambda x: cannops.sigmoid(x.view(2, 4).T),
+    "bincount": lambda x: cannops.bincount(BINS, x, size=4, **DROP),
+    "bincount of a list": lambda x: cannops.bincount([3, 1, 1, 0, 2, 2, 2, 0], x, size=3, precise=True),
+    "bincount of columns": lambda x: cannops.bincount(GRID, x.view(2, 4), size=3, axis=0, **DROP),
+    "bincount of rows": lambda x: cannops.bincount(GRID.to(torch.uint64), x.view(2, 4), size=3, axis=-1),
+    "sparse_bincount": lambda x: cannops.sparse_bincount(ENTRIES, BINS, (2, 4), 3, x, **DROP),
+    "sparse_bincount of a vector": lambda x: cannops.sparse_bincount(ENTRIES[:, :1], BINS, [8], 3, x, **DROP),
+}
+CALLS = DIFFERENTIABLE | {
+    "sigmoid of integers": lambda x: cannops.sigmoid(x.long()),
+    "gcd": lambda x: cannops.gcd(x.view(2, 4).T, x[:2] + 3),
+    "gcd with a number": lambda x: cannops.gcd(6, x.bfloat16(), dtype=torch.int8),
+    "gcd with an array": lambda x: cannops.gcd(x.int(), np.array([[6], [8]], np.int64), dtype="int16"),
+    "lcm": lambda x: cannops.lcm(x.int()[:, None], BINS, dtype=np.int64),
+    "lcm with a number": lambda x: cannops.lcm(x.byte(), 100),
+    "counts": lambda x: cannops.bincount(x.long(), size=5, dtype=torch.int32),
+    "hits": lambda x: cannops.bincount(x.long(), x, size=5, binary_output=True),
+    "sparse counts": lambda x: cannops.sparse_bincount(ENTRIES.abs(), x.int(), (3, 4), 5),
+    "out": lambda x: cannops.gcd(x, 6, out=torch.zeros_like(x, dtype=torch.int16)),
+    "sigmoid into float64": lambda x: cannops.sigmoid(x.long(), out=torch.zeros_like(x, dtype=torch.float64)),
+}
+calls = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+differentiable = pytest.mark.parametrize("call", DIFFERENTIABLE.values(), ids=DIFFERENTIABLE)
+
+
+def values(dtype=torch.float32):
+    return torch.tensor([9.0, 4, 3, 2, 12, 7, 0, 1], dtype=dtype)
+
+
+def assert_equal(actual, expected):
+    torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def all_calls(x):
+    return [call(x) for call in CALLS.values()]
+
+
+def as_module(function):
+    return type("Module", (torch.nn.Module,), {"forward": lambda self, x: function(x)})()
+
+
+def traced_by_fx(function, x, **options):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(lambda x: function(x), _allow_non_fake_inputs=True, **options)(x)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def test_the_functions_take_the_arguments_of_the_plain_ones():
+    def parameters(function):
+        return [
+            (each.name, each.kind, each.default) for each in inspect.signature(function).parameters.values()
+        ]
+
+    for name in set(cannops.torch.__all__) - {"patch", "unpatch"}:
+        assert parameters(getattr(cannops.torch, name)) == parameters(getattr(cannops, name))
+
+
+def opcheck_samples():
+    x, integers = values().requires_grad_(), values(torch.int32)
+    return [
+        ("gcd.default", (integers.view(2, 4).T, x[:2].detach()), {"dtype": torch.int8}),
+        ("gcd.Scalar", (x, 6.5), {}),
+        ("lcm.default", (integers[:, None], BINS), {}),
+        ("lcm.Scalar", (integers[0], 6), {}),
+        ("sigmoid.default", (values(torch.bfloat16).view(2, 4).T.requires_grad_(),), {}),
+        ("sigmoid.default", (integers > 3,), {}),
+        ("bincount.default", (integers, x, 20), {}),
+        ("bincount.default", (integers, x[:0].detach()), {"size": 0}),
+        ("bincount.default", (GRID, values().view(2, 4).requires_grad_()), {"size": 3, "axis": 0, **DROP}),
+        ("sparse_bincount.default", (ENTRIES, BINS, (2, 4), 3, x), DROP),
+    ]
+
+
+@pytest.mark.parametrize(("name", "args", "options"), opcheck_samples())
+def test_opcheck(name, args, options):
+    operator = functools.reduce(getattr, name.split("."), cannops.torch and torch.ops.cannops)
+    assert set(torch.library.opcheck(operator, args, options).values()) == {"SUCCESS"}
+
+
+@differentiable
+def test_gradcheck(call):
+    x = (values(torch.float64) / 4 - 1).requires_grad_()
+    assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(call, x, check_fwd_over_rev=True)
+
+
+@differentiable
+def test_the_transforms_of_torch_func_agree_with_autograd(call):
+    def loss(x):
+        return call(x).sin().sum()
+
+    x, func = values(torch.float64) / 4, torch.func
+    jacobian = torch.autograd.functional.jacobian(call, x)
+    torch.testing.assert_close(func.jacrev(call)(x), jacobian)
+    torch.testing.assert_close(func.jacfwd(call)(x), jacobian)
+    hessian = torch.autograd.functional.hessian(loss, x)
+    for outer in (func.jacrev, func.jacfwd):
+        for inner in (func.jacrev, func.jacfwd):
+            torch.testing.assert_close(outer(inner(loss))(x), hessian)
+    samples = torch.stack([x, -x])
+    torch.testing.assert_close(torch.vmap(func.grad(loss))(samples)[1], func.grad(loss)(-x))
+
+
+def test_gradients_without_size_in_other_dtypes_and_of_dropped_entries():
+    weights = values(torch.bfloat16).requires_grad_()
+    sums = cannops.bincount(BINS, weights, **DROP)
+    assert (sums.dtype, sums.shape) == (torch.float32, (10,))
+    assert_equal(torch.autograd.grad(sums, weights, torch.arange(1.0, 11))[0], (BINS + 1).relu().bfloat16())
+    for size in (0, 1):
+        sums = cannops.bincount(BINS, weights, size=size, **DROP)
+        [gradient] = torch.autograd.grad(sums, weights, torch.full((size,), torch.inf))
+        assert gradient.tolist() == [np.inf if 0 <= value < size else 0 for value in BINS.tolist()]
+    empty = torch.zeros(0, requires_grad=True)
+    assert torch.autograd.grad(cannops.bincount([], empty, size=2).sum(), empty)[0].shape == (0,)
+    assert torch.autograd.grad(cannops.sparse_bincount([], [], (2, 2), 2, empty).sum(), empty)[0].shape == (
+        0,
+    )
+
+
+def test_steps_have_no_gradient():
+    x = values().requires_grad_()
+    for result in (cannops.gcd(x, x), CALLS["hits"](x), cannops.bincount(BINS.abs(), x[:0])):
+        assert not result.requires_grad
+
+
+def test_autograd_keeps_only_what_the_gradient_needs():
+    x = values().requires_grad_()
+    inner, bins = x * 1, BINS.abs()
+    sums, squashed = cannops.bincount(bins, inner), cannops.sigmoid(inner)
+    inner += 1
+    (sums.sum() + squashed.sum()).backward(retain_graph=True)
+    bins += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        sums.sum().backward()
+
+
+def test_out_takes_part_in_autograd():
+    x = values().requires_grad_()
+    out = torch.ones(12)
+    assert cannops.bincount(BINS.abs(), x, out=out) is out
+    assert_equal(out.detach(), cannops.bincount(BINS.abs(), values(), 12))
+    assert_equal(torch.autograd.grad(out, x, torch.arange(12.0))[0], BINS.abs().float())
+
+
+@calls
+def test_a_recorded_call_gives_the_same_result(call):
+    expected = call(values())
+    assert_equal(call(values().requires_grad_()).detach(), expected)
+    assert_equal(torch.func.functionalize(call)(values()), expected)
+    with torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True) as mode:
+        fake = call(mode.from_tensor(values()))
+    assert (fake.shape, fake.dtype) == (expected.shape, expected.dtype)
+
+
+@calls
+def test_vmap(call):
+    samples = torch.stack([values(), values().flip(0), values() + 1])
+    expected = torch.stack([call(sample) for sample in samples])
+    assert_equal(torch.vmap(call)(samples), expected)
+    assert_equal(torch.vmap(call, in_dims=1)(samples.T.contiguous()), expected)
+    assert_equal(torch.vmap(torch.vmap(call))(samples.expand(2, 3, 8))[1], expected)
+
+
+def test_vmap_of_bins_and_rows():
+    bins, entries = torch.stack([BINS, BINS.flip(0)]), torch.stack([ENTRIES, ENTRIES.flip(0)])
+    for call in (
+        lambda bins, _: cannops.bincount(bins, values(), size=3, **DROP),
+        lambda bins, entries: cannops.sparse_bincount(entries, bins, (2, 4), 3, values(), **DROP),
+        lambda _, entries: cannops.sparse_bincount(entries, BINS, (2, 4), 3, **DROP),
+    ):
+        assert_equal(torch.vmap(call)(bins, entries), torch.stack(list(map(call, bins, entries))))
+    assert torch.vmap(lambda w: cannops.bincount(BINS.abs(), w))(bins).shape == (2, 10)
+    with pytest.raises(ValueError, match="needs `size` under vmap"):
+        torch.vmap(cannops.bincount)(bins.abs())
+    with pytest.raises(ValueError, match="entry 4 is in row 2, outside the 2 rows"):
+        torch.vmap(lambda entries: cannops.sparse_bincount(entries, BINS.abs(), (2, 4), 3))(entries)
+
+
+TRACERS = {
+    "jit": lambda f, x: torch.jit.trace(f, x, check_trace=False),
+    "make_fx": traced_by_fx,
+    "before dispatch": functools.partial(traced_by_fx, pre_dispatch=True),
+    "symbolic": functools.partial(traced_by_fx, tracing_mode="symbolic"),
+    "export": lambda f, x: torch.export.export(as_module(f), (x,), strict=False).module(),
+    "strict export": lambda f, x: torch.export.export(as_module(f), (x,), strict=True).module(),
+    "compile": lambda f, x: (g := torch.compile(f, fullgraph=True, backend="aot_eager"), g(x))[0],
+}
+
+
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_a_trace_holds_the_operators(trace):
+    assert_equal(list(trace(all_calls, torch.ones(8))(values())), all_calls(values()))
+
+
+@pytest.mark.slow
+def test_inductor_forward_and_backward():
+    def run(function):
+        x = (values() / 4).requires_grad_()
+        results = function(x)
+        return results, torch.autograd.grad(sum(each.sum() for each in results if each.requires_grad), x)
+
+    def with_unknown_size(x):
+        return [
+            *all_calls(x),
+            cannops.gcd(cannops.bincount(x.long()), BINS[1:2]),
+            cannops.bincount(x.long(), x),
+        ]
+
+    torch.testing.assert_close(run(torch.compile(with_unknown_size, fullgraph=True)), run(with_unknown_size))
+
+
+def dynamic_calls(x):
+    count, bins = x.shape[0], x.long()
+    return [
+        cannops.gcd(x, values()),
+        cannops.lcm(bins, count),
+        cannops.sigmoid(x),
+        cannops.bincount(bins, x, size=count, axis=0),
+        cannops.bincount(bins[:, 0], x[:, 1], minlength=count),
+        cannops.bincount(bins[:, 0] % 3, out=bins.new_zeros(3)),
+        cannops.sparse_bincount(bins[:, :2] % count, bins[:, 2], (count, 8), 5, x[:, 3]),
+    ]
+
+
+def test_one_graph_serves_every_length(tmp_path):
+    def grid(count):
+        return torch.arange(count * 8.0).view(count, 8) % 11
+
+    program = torch.export.export(
+        as_module(dynamic_calls), (grid(5),), dynamic_shapes=({0: torch.export.Dim("count", min=2)},)
+    )
+    torch.export.save(program, tmp_path / "program.pt2")
+    loaded = torch.export.load(tmp_path / "program.pt2").module()
+    compiled = torch.compile(dynamic_calls, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled(grid(5))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for count in (4, 13):
+            assert_equal(loaded(grid(count)), dynamic_calls(grid(count)))
+            assert_equal(compiled(grid(count)), dynamic_calls(grid(count)))
+    assert_equal(loaded(grid(8)), dynamic_calls(grid(8)))
+
+
+def test_the_compiler_runs_what_it_cannot_trace_as_it_is():
+    def function(x):
+        out = np.zeros(8, np.float32)
+        cannops.sigmoid(x + 1, out=out)
+        sparse = cannops.bincount(x.long().to_sparse())
+        return out, sparse, cannops.bincount(np.arange(3), size=torch.tensor(2)), cannops.bincount(x.long())
+
+    for actual, expected in zip(
+        torch.compile(function, backend="eager")(values()), function(values()), strict=True
+    ):
+        assert type(actual) is type(expected)
+        assert_equal(actual, expected)
+
+
+def test_the_compiler_does_not_skip_a_users_wrapper():
+    @functools.wraps(cannops.sigmoid)
+    def doubled(x):
+        return 2 * cannops.sigmoid(x)
+
+    for function in (lambda x: doubled(x), cannops.sigmoid, cannops.torch.sigmoid):
+        assert_equal(torch.compile(function, fullgraph=True, backend="eager")(values()), function(values()))
+
+
+def test_a_program_need_not_import_cannops_torch():
+    script = """
+        import sys, cannops
+        assert "torch" not in sys.modules
+        import torch
+        x = torch.tensor([0.0, 0.0])
+        cannops.sigmoid(x)
+        assert "cannops.torch" not in sys.modules
+        count = lambda w: cannops.bincount(torch.tensor([1, 1]), cannops.sigmoid(w), size=2)
+        {}
+    """
+    with_gradient = "print(count(x.requires_grad_()).grad_fn.name(), 'torch._dynamo' in sys.modules)"
+    assert output_of(script.format(with_gradient)) == "CannopsBackward False"
+    compiled = "print(torch.compile(count, fullgraph=True, backend='eager')(x))"
+    assert output_of(script.format(compiled)) == "tensor([0., 1.])"
+
+
+def test_other_arrays_beside_a_recorded_tensor():
+    x = values(torch.float16).requires_grad_()
+    for other in (np.array(6, BFLOAT16), np.arange(8, dtype=">i2")[::-1], [[1.5], [6]], np.float32(6), 2049):
+        assert_equal(cannops.gcd(other, x), cannops.gcd(other, x.detach()))
+    assert_equal(cannops.torch.lcm(4, 6), torch.tensor(12))
+    for size in ([3], np.int8(3), np.array([3]), torch.tensor([3])):
+        assert cannops.bincount(BINS, x, size=size, **DROP).shape == (3,)
+        assert cannops.sparse_bincount(ENTRIES, BINS, torch.tensor([2, 4]), size, x, **DROP).shape == (2, 3)
+
+
+BAD_CALLS = [
+    (lambda x: cannops.gcd(x, x[:3]), ValueError, "must broadcast"),
+    (lambda x: cannops.gcd(x, 1, dtype="text"), TypeError, "dtype must be one of"),
+    (lambda x: cannops.gcd(x, 1, dtype=torch.bool), TypeError, "dtype must be one of"),
+    (lambda x: cannops.gcd(x, 1, device="gpu"), ValueError, "device must be"),
+    (lambda x: cannops.gcd(x, 1, out=torch.zeros(7)), ValueError, "out must have shape"),
+    (lambda x: cannops.gcd(x, 1, out=torch.zeros(2, 8)), ValueError, "out must have shape"),
+    (lambda x: cannops.gcd(x, 1, out=np.zeros(8)), TypeError, "out must be a tensor"),
+    (lambda x: cannops.gcd([x], 1), TypeError, r"x1\[0\]"),
+    (lambda x: cannops.gcd(x, np.ma.array([1])), TypeError, "masked"),
+    (lambda x: cannops.gcd(x, ["text"]), TypeError, "x2"),
+    (lambda x: cannops.lcm(x, 2), TypeError, "dtype of x1"),
+    (lambda x: cannops.sigmoid(x * 1j), TypeError, "dtype of x"),
+    (lambda x: cannops.sigmoid(x, out=torch.zeros(8).double()), TypeError, "out must have dtype"),
+    (lambda x: cannops.bincount(x, size=2), TypeError, "dtype of x"),
+    (lambda x: cannops.bincount(BINS, x[:3], size=2), ValueError, "weights must have the shape"),
+    (lambda x: cannops.bincount(BINS, x, 1, size=2), ValueError, "not both"),
+    (lambda x: cannops.bincount(BINS, x, size=-1), ValueError, "size must be at least 0"),
+    (lambda x: cannops.bincount(BINS, x, size=2, axis=0.5), TypeError, "axis must be an integer"),
+    (lambda x: cannops.bincount(BINS, x, size=2, axis=1), ValueError, "axis must be one of"),
+    (lambda x: cannops.bincount(BINS, x, size=2, dtype="i8"), TypeError, "need a float result"),
+    (lambda x: cannops.bincount(BINS.abs().to_sparse(), x), TypeError, "sparse"),
+    (
+        lambda x: cannops.sparse_bincount(ENTRIES[:3], BINS, (2, 4), 3, x),
+        ValueError,
+        "indices must have shape",
+    ),
+    (lambda x: cannops.sparse_bincount(x[:, None], BINS, (2,), 3), TypeError, "dtype of indices"),
+    (lambda x: cannops.sparse_bincount(ENTRIES, x, (2, 4), 3), TypeError, "dtype of values"),
+    (lambda x: cannops.sparse_bincount(ENTRIES, x.sum(), (2, 4), None), TypeError, "size|values"),
+    (lambda x: cannops.sparse_bincount(ENTRIES, BINS, (2, -4), 3, x), ValueError, "dense_shape"),
+]
+
+
+@pytest.mark.parametrize(("call", "error", "message"), BAD_CALLS)
+def test_bad_input_is_refused_with_data_and_without(call, error, message):
+    with pytest.raises(error, match=message):
+        call(values().requires_grad_())
+    mode = torch._subclasses.FakeTensorMode(allow_non_fake_inputs=True)
+    with pytest.raises(error, match=message), mode:
+        call(mode.from_tensor(values()))
