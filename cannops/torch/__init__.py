@@ -11,8 +11,9 @@ _extras.import_extra("torch", None, "cannops.torch")
 
 from cannops.torch._bincount import bincount  # noqa: E402
 from cannops.torch._elementwise import gcd, lcm, sigmoid  # noqa: E402
+from cannops.torch._patch import patch, unpatch  # noqa: E402
 from cannops.torch._sparse_bincount import sparse_bincount  # noqa: E402
 
-__all__ = ["bincount", "gcd", "lcm", "sigmoid", "sparse_bincount"]
+__all__ = ["bincount", "gcd", "lcm", "patch", "sigmoid", "sparse_bincount", "unpatch"]
 
 _public.publish(__name__)

@@ -1,0 +1,103 @@
+"""The kernels that stand in for PyTorch's CPU gcd, lcm and bincount.
+
+Each takes a call only if it is large and certain to succeed with PyTorch's own dtype, strides and bits. Otherwise it
+changes nothing and returns None, and the original kernel runs. So that one words all errors and warnings.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import cannops
+from cannops._base.dtypes import Array
+from cannops._ext.calls.call import Call
+from cannops._ext.calls.checks import broadcast_shape
+
+# Below these sizes, the checks can cost more than our kernels save.
+LEAST_PAIRS = 2048
+LEAST_VALUES = 16384
+
+_INTEGERS = frozenset({torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64})
+_WEIGHTS = _INTEGERS | {torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64}
+_REFUSALS = (TypeError, ValueError, MemoryError)  # cannops raises these before it writes anything.
+
+
+def replacements() -> Iterator[tuple[str, Callable[..., Tensor | None], int]]:
+    """Yields each overload's name, its replacement, and the fewest elements for which that is tried."""
+    for name, operator in (("gcd", cannops.gcd), ("lcm", _lcm_as_in_pytorch)):
+        yield name, partial(_on_pair, operator), LEAST_PAIRS
+        yield f"{name}.out", partial(_on_pair, operator), LEAST_PAIRS
+        yield f"{name}_", partial(_in_place, operator), LEAST_PAIRS
+    yield (
+        "bincount",
+        _bincount,
+        LEAST_VALUES,
+    )  # bincount.out has no CPU kernel of its own, and calls this one.
+
+
+def _lcm_as_in_pytorch(a: Array, b: Array, out: Array) -> None:
+    cannops.lcm(a, b, out=out)
+    if out.itemsize >= 4:  # PyTorch takes the magnitude of the wrapped product. C widens shorter types first.
+        np.absolute(out, out=out)
+
+
+def _in_place(operator: Callable[..., Any], a: Tensor, b: Tensor) -> Tensor | None:
+    return _on_pair(operator, a, b, a)
+
+
+def _on_pair(operator: Callable[..., Any], a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor | None:
+    shape = broadcast_shape(tuple(a.shape), tuple(b.shape))
+    if shape is None or math.prod(shape) < LEAST_PAIRS or not {a.dtype, b.dtype} <= _INTEGERS:
+        return None
+    dtype = torch.result_type(a, b)
+    try:
+        # The kernels get arrays, not tensors, since PyTorch itself counts up the version of what was written.
+        with Call() as call:
+            if out is not None and not (out.dtype == dtype and _can_fill(call, out, shape, (a, b))):
+                return None
+            a, b = a.to(dtype), b.to(dtype)  # This may narrow a 0-d operand, as PyTorch does.
+            first, second = call.read(a, "a"), call.read(b, "b")
+            if out is None and _has_contiguous_result(a, b, shape):
+                operator(first, second, out=call.allocate(shape, first.dtype))
+                return call.result()
+            if out is None or out.shape != shape:
+                # PyTorch lays out every element-wise result in one way, which only running an operator reveals.
+                out = torch.bitwise_or(a, b, out=out)
+            operator(first, second, out=call.write(out))
+            return out
+    except _REFUSALS:
+        return None
+
+
+def _can_fill(call: Call, out: Tensor, shape: tuple[int, ...], operands: tuple[Tensor, Tensor]) -> bool:
+    """Tells whether PyTorch would take `out` without complaint, and has a defined result for its overlap."""
+    if out.shape != shape:
+        return not out.numel() and not any(torch._C._is_alias_of(out, x) for x in operands)
+    target = call.write(out)
+    return all(
+        not np.may_share_memory(view, target) or view.__array_interface__ == target.__array_interface__
+        for view in [call.read(x, "an operand") for x in operands]
+    )
+
+
+def _has_contiguous_result(a: Tensor, b: Tensor, shape: tuple[int, ...]) -> bool:
+    return len(shape) == 1 or (a.shape == b.shape and a.is_contiguous() and b.is_contiguous())
+
+
+def _bincount(x: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor | None:
+    if x.dtype not in _INTEGERS:
+        return None
+    if weights is not None:
+        # Our kernels keep subnormal numbers even after torch.set_flush_denormal(True), which this product shows.
+        if weights.shape != x.shape or weights.dtype not in _WEIGHTS or math.ulp(0) * 2 == 0:
+            return None
+        weights = weights.detach() if weights.dtype == torch.float32 else weights.detach().double()
+    try:
+        return cannops.bincount(x, weights, minlength, deterministic=True)
+    except _REFUSALS:
+        return None
