@@ -64,6 +64,6 @@ __all__ = [
     "tsub",
 ]
 
-_recorded.give_stand_ins(bincount, gcd, lcm, sigmoid, sparse_bincount)
+_recorded.give_stand_ins(bincount, from_nz, gcd, lcm, sigmoid, sparse_bincount, to_nz)
 _public.publish(__name__)
 _public.forward_moved_modules()

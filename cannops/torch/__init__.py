@@ -11,9 +11,10 @@ _extras.import_extra("torch", None, "cannops.torch")
 
 from cannops.torch._bincount import bincount  # noqa: E402
 from cannops.torch._elementwise import gcd, lcm, sigmoid  # noqa: E402
+from cannops.torch._formats import from_nz, to_nz  # noqa: E402
 from cannops.torch._patch import patch, unpatch  # noqa: E402
 from cannops.torch._sparse_bincount import sparse_bincount  # noqa: E402
 
-__all__ = ["bincount", "gcd", "lcm", "patch", "sigmoid", "sparse_bincount", "unpatch"]
+__all__ = ["bincount", "from_nz", "gcd", "lcm", "patch", "sigmoid", "sparse_bincount", "to_nz", "unpatch"]
 
 _public.publish(__name__)

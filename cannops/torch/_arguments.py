@@ -5,6 +5,7 @@ PyTorch, and every check that can wait is left to the operator.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,12 @@ from cannops._base.checks import checked_int
 from cannops._base.dtypes import INT64_MAX, NUMBERS, DType, as_dtype, native
 from cannops._ext.calls.call import Call
 from cannops.ops.devices import checked_device
+
+
+def run_once_by_compiler(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Does what torch.compiler.assume_constant_result does, without importing the whole compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
 
 
 def as_tensor(x: Any, name: str) -> torch.Tensor:
@@ -63,13 +70,10 @@ def as_torch_dtype(dtype: Any, out: Any = None) -> torch.dtype | None:
     return dtype if isinstance(dtype, torch.dtype) else _named_dtype(dtype)
 
 
+@run_once_by_compiler
 def _named_dtype(spec: Any) -> torch.dtype:
     with Call():
         return torch_dtype(as_dtype(spec, "dtype", NUMBERS))
-
-
-# This is all that torch.compiler.assume_constant_result does, but it would import the whole compiler.
-vars(_named_dtype)["_dynamo_marked_constant"] = True
 
 
 def device_name(device: Any) -> str:
@@ -98,6 +102,9 @@ def delivered(result: torch.Tensor, out: Any) -> torch.Tensor:
             )  # An extent that depends on the data is checked when the graph runs.
     elif out.shape != result.shape:
         raise ValueError(f"out must have shape {tuple(result.shape)}; got {tuple(out.shape)}")
+    if result.dtype.itemsize == 1 and not result.is_floating_point():  # PyTorch cannot copy int4 and its kin.
+        out.view(torch.uint8).copy_(result.view(torch.uint8))
+        return out
     return out.copy_(result)
 
 

@@ -26,6 +26,10 @@ DIFFERENTIABLE = {
     "bincount of rows": lambda x: cannops.bincount(GRID.to(torch.uint64), x.view(2, 4), size=3, axis=-1),
     "sparse_bincount": lambda x: cannops.sparse_bincount(ENTRIES, BINS, (2, 4), 3, x, **DROP),
     "sparse_bincount of a vector": lambda x: cannops.sparse_bincount(ENTRIES[:, :1], BINS, [8], 3, x, **DROP),
+    "to_nz": lambda x: cannops.to_nz(x.view(2, 2, 2).mT, c0=1)[..., :3, :],
+    "from_nz": lambda x: cannops.from_nz(x.repeat(8).view(2, 1, 16, 2), (3, 3)),
+    "from_nz without padding": lambda x: cannops.from_nz(x.view(1, 2, 2, 2), (2, 3)),
+    "from_nz of flat data": lambda x: cannops.from_nz(x.repeat(8), (2, 5, 1), c0=2),
 }
 CALLS = DIFFERENTIABLE | {
     "sigmoid of integers": lambda x: cannops.sigmoid(x.long()),
@@ -37,6 +41,9 @@ CALLS = DIFFERENTIABLE | {
     "counts": lambda x: cannops.bincount(x.long(), size=5, dtype=torch.int32),
     "hits": lambda x: cannops.bincount(x.long(), x, size=5, binary_output=True),
     "sparse counts": lambda x: cannops.sparse_bincount(ENTRIES.abs(), x.int(), (3, 4), 5),
+    "NZ of integers": lambda x: cannops.from_nz(
+        cannops.to_nz(x.short().view(2, 1, 4)), (1, 4), dtype="int16"
+    ),
     "out": lambda x: cannops.gcd(x, 6, out=torch.zeros_like(x, dtype=torch.int16)),
     "sigmoid into float64": lambda x: cannops.sigmoid(x.long(), out=torch.zeros_like(x, dtype=torch.float64)),
 }
@@ -94,6 +101,9 @@ def opcheck_samples():
         ("bincount.default", (integers, x[:0].detach()), {"size": 0}),
         ("bincount.default", (GRID, values().view(2, 4).requires_grad_()), {"size": 3, "axis": 0, **DROP}),
         ("sparse_bincount.default", (ENTRIES, BINS, (2, 4), 3, x), DROP),
+        ("to_nz.default", (values().view(2, 4).T.requires_grad_(),), {}),
+        ("from_nz.default", (values().view(2, 2, 2).requires_grad_(), (2, 3)), {}),
+        ("from_nz.default", (integers.repeat(4), (3, 2)), {"c0": 2}),
     ]
 
 
@@ -196,6 +206,8 @@ def test_vmap_of_bins_and_rows():
     ):
         assert_equal(torch.vmap(call)(bins, entries), torch.stack(list(map(call, bins, entries))))
     assert torch.vmap(lambda w: cannops.bincount(BINS.abs(), w))(bins).shape == (2, 10)
+    with pytest.raises(ValueError, match="at least 2 axes"):
+        torch.vmap(cannops.to_nz)(bins)
     with pytest.raises(ValueError, match="needs `size` under vmap"):
         torch.vmap(cannops.bincount)(bins.abs())
     with pytest.raises(ValueError, match="entry 4 is in row 2, outside the 2 rows"):
@@ -241,6 +253,7 @@ def dynamic_calls(x):
         cannops.gcd(x, values()),
         cannops.lcm(bins, count),
         cannops.sigmoid(x),
+        cannops.from_nz(cannops.to_nz(x.repeat(16, 1)), (16 * count, 8)),
         cannops.bincount(bins, x, size=count, axis=0),
         cannops.bincount(bins[:, 0], x[:, 1], minlength=count),
         cannops.bincount(bins[:, 0] % 3, out=bins.new_zeros(3)),
@@ -260,10 +273,23 @@ def test_one_graph_serves_every_length(tmp_path):
     compiled = torch.compile(dynamic_calls, fullgraph=True, dynamic=True, backend="aot_eager")
     compiled(grid(5))
     with torch.compiler.set_stance("fail_on_recompile"):
-        for count in (4, 13):
+        for count in (4, 13, 40):
             assert_equal(loaded(grid(count)), dynamic_calls(grid(count)))
             assert_equal(compiled(grid(count)), dynamic_calls(grid(count)))
     assert_equal(loaded(grid(8)), dynamic_calls(grid(8)))
+
+
+def test_four_bit_values():
+    def there_and_back(x):
+        packed = cannops.to_nz(x.view(torch.int4), packed=True)
+        out = torch.zeros_like(x)
+        cannops.from_nz(packed, x.shape, dtype="int4", out=out.view(torch.int4))
+        return packed, out
+
+    x = torch.arange(-8, 8, dtype=torch.int8).repeat(2, 3, 5)
+    assert_equal(there_and_back(x)[1], x)
+    for transformed in (torch.vmap(there_and_back), traced_by_fx(there_and_back, x * 0)):
+        assert_equal(transformed(x), there_and_back(x))
 
 
 def test_the_compiler_runs_what_it_cannot_trace_as_it_is():
@@ -347,6 +373,12 @@ BAD_CALLS = [
     (lambda x: cannops.sparse_bincount(ENTRIES, x, (2, 4), 3), TypeError, "dtype of values"),
     (lambda x: cannops.sparse_bincount(ENTRIES, x.sum(), (2, 4), None), TypeError, "size|values"),
     (lambda x: cannops.sparse_bincount(ENTRIES, BINS, (2, -4), 3, x), ValueError, "dense_shape"),
+    (lambda x: cannops.to_nz(x), ValueError, "at least 2 axes"),
+    (lambda x: cannops.to_nz(x[None], c0=0), ValueError, "c0 must be at least 1"),
+    (lambda x: cannops.to_nz(x[None], packed=True), TypeError, "packed=True needs"),
+    (lambda x: cannops.from_nz(x, 8), TypeError, "shape must be a sequence"),
+    (lambda x: cannops.from_nz(x, (2, 4)), ValueError, "a must have shape"),
+    (lambda x: cannops.from_nz(x, (2, 4), dtype="nibble"), TypeError, "got 'nibble'"),
 ]
 
 

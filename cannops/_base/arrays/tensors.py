@@ -39,11 +39,16 @@ def check_unrecorded(tensor: Any, name: str) -> None:
     raise RecordedTensorError(f"{name} {problem}")
 
 
+def is_symbol(number: Any) -> bool:
+    """Tells whether it stands for an integer, such as a length, in a trace that serves more than one value."""
+    return type(number) is not int and is_instance(number, "torch", "SymInt")
+
+
 def check_concrete(number: Any, name: str) -> None:
     """Raises RecordedTensorError for a number that a trace keeps open. Reading it would fix its value there."""
     if is_tensor(number):
         check_unrecorded(number, name)
-    elif is_instance(number, "torch", "SymInt"):
+    elif is_symbol(number):
         raise RecordedTensorError(f"{name} is a symbol in a trace; pass int({name})")
 
 

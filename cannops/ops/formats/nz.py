@@ -7,10 +7,12 @@ import numpy as np
 
 from cannops import _ext
 from cannops._base.arrays import is_tensor
+from cannops._base.arrays.tensors import is_symbol
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import Array, DType
 from cannops._ext.calls.call import Call
 from cannops._ext.calls.checks import check_out_shape
+from cannops.ops import recorded
 from cannops.ops.formats.layout import BLOCK_BYTES, FRACTAL_ROWS
 from cannops.ops.formats.nibbles import has_four_bits, named_dtype, pack_pairs, unpack_pairs
 from cannops.ops.formats.placement import Placement, Stride, copy_region
@@ -28,6 +30,7 @@ def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: Out) -> O
 def to_nz(a: AnyTensor, *, c0: int | None = None, packed: bool = False, out: None = None) -> AnyTensor: ...
 @overload
 def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: None = None) -> Array: ...
+@recorded.routed
 def to_nz(a: Any, *, c0: int | None = None, packed: bool = False, out: Any = None) -> Any:
     """Rearranges (..., M, N) as (..., ceil(N / c0), ceil(M / 16), 16, c0), padded with zeros.
 
@@ -59,6 +62,7 @@ def from_nz(
 ) -> AnyTensor: ...
 @overload
 def from_nz(a: Any, shape: Any, *, c0: int | None = None, dtype: Any = None, out: None = None) -> Array: ...
+@recorded.routed
 def from_nz(a: Any, shape: Any, *, c0: int | None = None, dtype: Any = None, out: Any = None) -> Any:
     """Undoes `to_nz`. `shape` is that of the result, or its last two extents.
 
@@ -97,7 +101,7 @@ def from_nz_rule(
     """Returns the shape of a result of `dtype`, and one for the input that has three or four axes after the batch."""
     if not np.iterable(shape):
         raise TypeError(f"shape must be a sequence of integers; got {shape!r}")
-    shape = tuple(checked_int(extent, "each extent of shape") for extent in shape)
+    shape = tuple(each if is_symbol(each) else checked_int(each, "each extent of shape") for each in shape)
     if len(shape) < 2:
         raise ValueError(f"shape must have at least 2 extents; got {shape}")
     dtype = nz_dtype if dtype is None else dtype
@@ -114,7 +118,7 @@ def from_nz_rule(
     boxed = col_boxes, row_boxes, _, width = _nz_shape(matrix, c0, packed)
     merged = (col_boxes, row_boxes * FRACTAL_ROWS, width)
     size = math.prod(batch + boxed)
-    if nz_shape == (size,):
+    if len(nz_shape) == 1 and nz_shape[0] == size:
         return shape, batch + boxed
     for form in (boxed, merged, (col_boxes, matrix[0], width)):
         leading = nz_shape[: -len(form)]
@@ -155,9 +159,13 @@ def unpack(matrices: Array, source: Array, placement: Placement) -> None:
 def read_matrices(call: Call, a: Any) -> Array:
     """Returns `a` as an array of plain data with at least two axes."""
     array = _read_plain_data(call, a)
-    if array.ndim < 2:
-        raise ValueError(f"a must have at least 2 axes; got shape {array.shape}")
+    check_matrices(array.shape)
     return array
+
+
+def check_matrices(shape: Shape) -> None:
+    if len(shape) < 2:
+        raise ValueError(f"a must have at least 2 axes; got shape {shape}")
 
 
 def _read_plain_data(call: Call, a: Any) -> Array:
