@@ -7,6 +7,7 @@ from typing import NamedTuple
 import contests
 import numpy as np
 import peers
+import pytorch_contests
 
 from cannops._base.dtypes import Array
 
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     rival: tuple[str, float] | None = None  # A stronger peer, and the least speed-up over that.
     own_limit: float | None = None  # The most that we may take, relative to our own time on easier input.
     headline: bool = False
+    extra_limit: int | None = None  # The most nanoseconds that we may add to the peer's time.
 
 
 def full_range(dtype: str, *shape: int) -> Array:
@@ -87,6 +89,17 @@ def gcd_cases() -> Iterator[Case]:
     yield case("int32, transposed", lambda: (int32(2048, 2048), int32(2048, 2048).T), "int32")
     transposes = lambda: contests.gcd_of_transposes(int32(1500, 2000), int32(1500, 2000))  # noqa: E731
     yield Case("gcd", "int32, both transposed, new result", transposes, own_limit=1.5)
+
+
+def lcm_cases() -> Iterator[Case]:
+    def build(values: Callable[[], Array]) -> contests.Contest:
+        return contests.lcm(values(), values())
+
+    operands = {dtype: partial(full_range, dtype) for dtype in ("int8", "int16", "int32", "int64")}
+    operands["uint32"] = partial(below, 2**32, GCD, "uint32")
+    operands["int64 below 1,000"] = partial(below, 1000, GCD, "int64")
+    for name, values in operands.items():
+        yield Case("lcm", name, partial(build, values), own_limit=1.5)
 
 
 def bincount_cases() -> Iterator[Case]:
@@ -243,6 +256,30 @@ def small_cases() -> Iterator[Case]:
                 yield Case("small", title, partial(build, library, n, *statements), target)
 
 
+def patched_cases() -> Iterator[Case]:
+    """a and b are int32 over the full range, x is int64 below 4,096, and w is float32."""
+
+    def build(statement: str, n: int) -> contests.Contest:
+        integers = {name: full_range("int32", n) for name in ("a", "b", "out")}
+        return pytorch_contests.patched(
+            statement, n < GCD, **integers, x=below(4096, n, "int64"), w=normal(n)
+        )
+
+    if not peers.torch:
+        return
+    calls = [
+        ("gcd int32", "torch.gcd(a, b)", 12),
+        ("gcd int32, out", "torch.gcd(a, b, out=out)", 12),
+        ("lcm int32", "torch.lcm(a, b)", None),
+        ("counts", "torch.bincount(x)", 2),
+        ("weights", "torch.bincount(x, w)", 2),
+    ]
+    for name, statement, target in calls:
+        yield Case("patched", name, partial(build, statement, GCD), target)
+    for name, statement, _ in calls:
+        yield Case("patched", f"{name}, 16 passed on", partial(build, statement, 16), extra_limit=5000)
+
+
 def scaling_cases() -> Iterator[Case]:
     operators = {
         "gcd int32": (GCD, lambda n: contests.gcd(full_range("int32", n), full_range("int32", n))),
@@ -258,4 +295,13 @@ def scaling_cases() -> Iterator[Case]:
             yield Case("scaling", f"{name}, {n:,}", partial(build, n))
 
 
-CASES = [*gcd_cases(), *bincount_cases(), *tile_cases(), *sigmoid_cases(), *small_cases(), *scaling_cases()]
+CASES = [
+    *gcd_cases(),
+    *lcm_cases(),
+    *bincount_cases(),
+    *tile_cases(),
+    *sigmoid_cases(),
+    *small_cases(),
+    *patched_cases(),
+    *scaling_cases(),
+]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,6 +27,7 @@ class Contest:
     verify: Callable[[str, Array], None]  # It raises if a contender's answer is wrong.
     floor: Call | None = None  # It moves the same bytes and computes nothing.
     own: Call | None = None  # It is cannops on easier input, where the target is relative to that.
+    around_ours: Callable[[], AbstractContextManager[None]] = nullcontext  # Our turns run inside it.
 
 
 def answer(result: Any) -> Array:
@@ -74,6 +76,25 @@ def gcd(a: Array, b: Array, like_dtype: str | None = None) -> Contest:
         packed = [x.astype(like_dtype) for x in (*whole, out)]
         contest.own = lambda: cannops.gcd(packed[0], packed[1], out=packed[2])
     return contest
+
+
+def lcm(a: Array, b: Array) -> Contest:
+    """Our own time is for the gcd."""
+    out, numpy_out, loop_out = (np.empty_like(a) for _ in range(3))
+    peers: dict[str, Call] = {"NumPy": lambda: np.lcm(a, b, out=numpy_out)}
+    if torch and a.dtype.kind == "i":
+        x, y, z = as_tensor(a), as_tensor(b), as_tensor(np.empty_like(a))
+        peers["PyTorch"] = lambda: torch.lcm(x, y, out=z)
+    if loops:
+        peers["Numba"] = lambda: loops.lcm(a, b, loop_out)
+    expected = np.lcm(a, b)
+
+    def verify(name: str, result: Array) -> None:
+        takes_magnitude_last = name == "PyTorch" and a.itemsize >= 4
+        _equal_to(np.abs(expected) if takes_magnitude_last else expected)(name, result)
+
+    ours, own = (partial(operator, a, b, out=out) for operator in (cannops.lcm, cannops.gcd))
+    return Contest(a.size, ours, peers, verify, own=own)
 
 
 def gcd_of_transposes(a: Array, b: Array) -> Contest:

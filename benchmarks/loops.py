@@ -7,21 +7,32 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 parallel = numba.njit(parallel=True)
 
 
+@numba.njit
+def _gcd(a, b):
+    """Stein's binary algorithm, in the order that keeps the count of zeros off the critical path."""
+    if a == 0 or b == 0:
+        return a | b
+    twos, common_twos = trailing_zeros(a), trailing_zeros(a | b)
+    b >>= trailing_zeros(b)
+    while a:
+        a >>= twos
+        twos = trailing_zeros(b - a)
+        a, b = abs(b - a), min(a, b)
+    return b << common_twos
+
+
 @parallel
 def gcd(x1, x2, out):
-    """Stein's binary algorithm, in the order that keeps the count of zeros off the critical path."""
+    for i in numba.prange(len(out)):
+        out[i] = _gcd(abs(np.int64(x1[i])), abs(np.int64(x2[i])))
+    return out
+
+
+@parallel
+def lcm(x1, x2, out):
     for i in numba.prange(len(out)):
         a, b = abs(np.int64(x1[i])), abs(np.int64(x2[i]))
-        if a == 0 or b == 0:
-            out[i] = a | b
-            continue
-        twos, common_twos = trailing_zeros(a), trailing_zeros(a | b)
-        b >>= trailing_zeros(b)
-        while a:
-            a >>= twos
-            twos = trailing_zeros(b - a)
-            a, b = abs(b - a), min(a, b)
-        out[i] = b << common_twos
+        out[i] = np.uint64(a) // np.uint64(max(_gcd(a, b), 1)) * np.uint64(b)
     return out
 
 

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 import timeit
+from contextlib import AbstractContextManager, nullcontext
 
 import contests
 import peers
@@ -50,15 +51,21 @@ def race(case: Case, with_baseline: bool) -> report.Result:
     calls = {"cannops": contest.ours, **contest.peers}
     if with_baseline:
         calls["baseline"] = on_baseline(contest.ours)
+
+    def turn_of(name: str) -> AbstractContextManager[None]:
+        return nullcontext() if name in contest.peers else contest.around_ours()
+
     for name, call in calls.items():
-        contest.verify("cannops" if name == "baseline" else name, contests.answer(call()))
+        with turn_of(name):
+            contest.verify("cannops" if name == "baseline" else name, contests.answer(call()))
     calls |= {name: call for name, call in [("floor", contest.floor), ("own", contest.own)] if call}
     best: dict[str, float] = {}
     for _ in range(ROUNDS):
         fastest = min((best[name] for name in peers.FRAMEWORKS if name in best), default=0)
         for name, call in calls.items():
             if name not in contest.peers or best.get(name, 0) <= HOPELESS * fastest:
-                best[name] = min(best.get(name, float("inf")), best_of_burst(call))
+                with turn_of(name):
+                    best[name] = min(best.get(name, float("inf")), best_of_burst(call))
     ns = {name: seconds * 1e9 / contest.elements for name, seconds in best.items()}
     theirs = {name: ns[name] for name in contest.peers}
     return report.Result(case, ns["cannops"], theirs, ns.get("floor"), ns.get("own"), ns.get("baseline"))

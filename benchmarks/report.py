@@ -65,6 +65,10 @@ def verdict(result: Result) -> str:
         relative = result.ours / result.own
         outcome = "≤" if relative <= case.own_limit else "**missed**"
         parts.append(f"{relative:.2f} of our plain time ({outcome} {case.own_limit})")
+    if case.extra_limit:
+        extra = result.ours - min(result.peers.values())
+        outcome = "≤" if extra <= case.extra_limit else "**missed**"
+        parts.append(f"{extra:,.0f} ns more ({outcome} {case.extra_limit:,})")
     return "; ".join(parts)
 
 
