@@ -1,5 +1,6 @@
 """The registered operators, and the plain functions on tensors that PyTorch records."""
 
+import doctest
 import functools
 import inspect
 
@@ -88,6 +89,13 @@ def test_the_functions_take_the_arguments_of_the_plain_ones():
         assert parameters(getattr(cannops.torch, name)) == parameters(getattr(cannops, name))
 
 
+@pytest.mark.parametrize("name", cannops.torch.__all__)
+def test_docstring(name):
+    text, names = inspect.getdoc(getattr(cannops.torch, name)), {"cannops": cannops, "torch": torch}
+    outcome = doctest.DocTestRunner().run(doctest.DocTestParser().get_doctest(text, names, name, name, 0))
+    assert outcome.attempted and not outcome.failed
+
+
 def opcheck_samples():
     x, integers = values().requires_grad_(), values(torch.int32)
     return [
@@ -109,7 +117,7 @@ def opcheck_samples():
 
 @pytest.mark.parametrize(("name", "args", "options"), opcheck_samples())
 def test_opcheck(name, args, options):
-    operator = functools.reduce(getattr, name.split("."), cannops.torch and torch.ops.cannops)
+    operator = functools.reduce(getattr, name.split("."), torch.ops.cannops)
     assert set(torch.library.opcheck(operator, args, options).values()) == {"SUCCESS"}
 
 
