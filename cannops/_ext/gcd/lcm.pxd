@@ -4,7 +4,7 @@
 # has four roundings, so it is within q * 2^-51 of the true q. Below 2^49 it therefore rounds to q. Above, g is at
 # most 2^15, and so is the remainder, which the low words then give; its quotient is the correction.
 
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from cannops._ext.core.convert cimport store_unsigned
@@ -22,6 +22,7 @@ from cannops._ext.gcd.loading cimport load_integer_kind
 from cannops._ext.gcd.magnitudes cimport gcd_magnitudes
 
 cdef enum:
+    BYTE_PAIRS = VECTOR_BYTES // 2
     DOUBLE_BITS = 52  # Integers of so many bits go into a double, and back, through its significand.
 
 
@@ -29,31 +30,42 @@ cdef inline vfloat whole_quotients(vuint32 a, vuint32 g) noexcept nogil:
     return integers_to_floats(a) / integers_to_floats(g)
 
 
-cdef inline vuint8 byte_quotients(vuint8 dividends, vuint8 divisors) noexcept nogil:
-    """Divides each byte where it lies in its word: the two factors of 256 cancel, and nothing is unpacked."""
-    cdef vuint32 a, g, quotients
+cdef inline void divide_bytes(vuint8 dividends, vuint8 divisors, uint16_t* lower, uint16_t* upper) noexcept nogil:
+    """Writes the quotients of the lower and of the upper byte of each 16 bits.
+
+    Each byte is divided where it lies in its word: the two factors of 256 cancel, and nothing is unpacked.
+    """
+    cdef vuint32 a, g, pairs
+    cdef vfloat quotients[4]
     cdef uint32_t byte = 0xff
     cdef int k
     memcpy(&a, &dividends, VECTOR_BYTES)
     memcpy(&g, &divisors, VECTOR_BYTES)
-    cdef vfloat lower = whole_quotients(a & (byte << 16), g & (byte << 16))  # A float has room for three bytes.
-    for k in range(1, -1, -1):
-        lower = multiply_add_lanes(lower, floats_of(256), whole_quotients(a & (byte << 8 * k), g & (byte << 8 * k)))
-    quotients = floats_to_integers(whole_quotients(a >> 24, g >> 24)) << 24 | floats_to_integers(lower)
-    memcpy(&dividends, &quotients, VECTOR_BYTES)
-    return dividends
+    for k in range(3):
+        quotients[k] = whole_quotients(a & (byte << 8 * k), g & (byte << 8 * k))
+    quotients[3] = whole_quotients(a >> 24, g >> 24)
+    for k in range(2):
+        pairs = floats_to_integers(multiply_add_lanes(quotients[k + 2], floats_of(two_to(16)), quotients[k]))
+        memcpy(upper if k else lower, &pairs, VECTOR_BYTES)
 
 
 cdef inline void lcm_bytes(const char* x1, Kind kind1, const char* x2, Kind kind2, char* out) noexcept nogil:
     """Writes the low bytes of the lcms of BYTE_BATCH pairs of int8 or uint8 values."""
     cdef vuint8 gcds[BYTE_CHAINS]
+    cdef uint16_t lower[BYTE_PAIRS]
+    cdef uint16_t upper[BYTE_PAIRS]
+    cdef uint16_t pairs[BYTE_PAIRS]
     cdef vuint8 lanes
-    cdef int k
+    cdef int i, k
     gcd_bytes(x1, kind1, x2, kind2, <char*>gcds)
     for k in range(BYTE_CHAINS):
         lanes = excess_bytes(gcds[k], bytes_of(1)) + bytes_of(1)  # A gcd of 0 becomes 1.
-        lanes = byte_quotients(load_magnitude_bytes(x1 + k * VECTOR_BYTES, kind1), lanes)
-        lanes = lanes * load_magnitude_bytes(x2 + k * VECTOR_BYTES, kind2)
+        divide_bytes(load_magnitude_bytes(x1 + k * VECTOR_BYTES, kind1), lanes, lower, upper)
+        lanes = load_magnitude_bytes(x2 + k * VECTOR_BYTES, kind2)
+        memcpy(pairs, &lanes, VECTOR_BYTES)
+        for i in range(BYTE_PAIRS):  # x86 has no multiplication of bytes.
+            pairs[i] = (lower[i] * pairs[i] & 0xff) | <uint16_t>(upper[i] * (pairs[i] & 0xff00))
+        memcpy(&lanes, pairs, VECTOR_BYTES)
         memcpy(out + k * VECTOR_BYTES, &lanes, VECTOR_BYTES)
 
 
