@@ -27,7 +27,7 @@ def run_once_by_compiler(function: Callable[[Any], Any]) -> Callable[[Any], Any]
 
 def as_tensor(x: Any, name: str) -> torch.Tensor:
     """Returns a dense tensor as it is, and a copy of any other array."""
-    if isinstance(x, torch.Tensor) and x.layout == torch.strided:
+    if isinstance(x, torch.Tensor) and x.layout == torch.strided and not x.is_nested:
         return x
     if torch.compiler.is_dynamo_compiling() and type(x) in (list, tuple, np.ndarray):
         return torch.as_tensor(np.asarray(x))
@@ -50,7 +50,7 @@ def as_integer(value: Any, name: str) -> Any:
     """Returns an int, or the symbol that stands for one in a trace."""
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         value = value.item()
-    if isinstance(value, int | torch.SymInt) and not isinstance(value, bool):
+    if isinstance(value, torch.SymInt) or (torch.compiler.is_dynamo_compiling() and type(value) is int):
         return value
     return checked_int(value, name, -INT64_MAX, INT64_MAX)
 

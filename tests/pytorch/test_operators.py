@@ -350,6 +350,14 @@ def test_other_arrays_beside_a_recorded_tensor():
         assert cannops.sparse_bincount(ENTRIES, BINS, torch.tensor([2, 4]), size, x, **DROP).shape == (2, 3)
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_what_no_operator_can_take():
+    with pytest.raises(TypeError, match=r"x is a proxy.*torch\.export"):
+        torch.fx.symbolic_trace(lambda x: cannops.sigmoid(x))
+    with pytest.raises(TypeError, match="x requires grad"):
+        cannops.sigmoid(torch.nested.nested_tensor([values()], requires_grad=True))
+
+
 BAD_CALLS = [
     (lambda x: cannops.gcd(x, x[:3]), ValueError, "must broadcast"),
     (lambda x: cannops.gcd(x, 1, dtype="text"), TypeError, "dtype must be one of"),
@@ -367,6 +375,7 @@ BAD_CALLS = [
     (lambda x: cannops.bincount(x, size=2), TypeError, "dtype of x"),
     (lambda x: cannops.bincount(BINS, x[:3], size=2), ValueError, "weights must have the shape"),
     (lambda x: cannops.bincount(BINS, x, 1, size=2), ValueError, "not both"),
+    (lambda x: cannops.bincount(BINS, x, size=2**70), ValueError, "size must be from"),
     (lambda x: cannops.bincount(BINS, x, size=-1), ValueError, "size must be at least 0"),
     (lambda x: cannops.bincount(BINS, x, size=2, axis=0.5), TypeError, "axis must be an integer"),
     (lambda x: cannops.bincount(BINS, x, size=2, axis=1), ValueError, "axis must be one of"),

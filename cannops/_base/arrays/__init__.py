@@ -65,6 +65,10 @@ def as_array(obj: Any, name: str) -> Array:
         raise TypeError(f"{name} is a masked array; pass {name}.filled(value) or {name}.compressed()")
     if is_lazy(obj):
         raise LazyArrayError(f"{name} is a Dask array, which cannot stay lazy here; pass {name}.compute()")
+    if is_instance(obj, "torch.fx", "Proxy"):  # It claims to have every attribute.
+        raise TypeError(
+            f"{name} is a proxy of torch.fx.symbolic_trace, without a dtype; trace with torch.export"
+        )
     if hasattr(obj, "to_dask_array"):
         raise TypeError(f"{name} is a Dask table or column; pass {name}.to_dask_array() or {name}.compute()")
     if tables.is_column(obj):
