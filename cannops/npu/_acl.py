@@ -262,7 +262,8 @@ def start_runtime(candidates: tuple[str, ...]) -> Runtime:
 
 # Failures are kept too, so that device="auto" does not search the disk on every call.
 _outcomes: dict[tuple[str, ...], Runtime | tuple[str, int | None]] = {}
-_starting = threading.Lock()
+# It is reentrant because on Python 3.14 a Ctrl-C at the start of `with` can leave it held.
+_starting = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release

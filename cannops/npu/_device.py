@@ -248,7 +248,7 @@ def identify(context: Context) -> Soc:
 
 
 _shared: dict[tuple[_acl.Runtime, int], Device] = {}
-_opening = threading.Lock()
+_opening = threading.RLock()  # On Python 3.14 a Ctrl-C at the start of `with` can leave it held.
 
 
 def shared_device(index: int) -> Device:
