@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import contests
+import counting_contests
 import numpy as np
 import peers
 import pytorch_contests
@@ -177,6 +178,36 @@ def bincount_cases() -> Iterator[Case]:
     yield Case("bincount", "sparse, unsorted, 4,096 x 256", partial(sparse, 4096, 256, np.asarray))
 
 
+def counting_cases() -> Iterator[Case]:
+    def groups(count: int, width: int, size: int, **mode: bool) -> contests.Contest:
+        return counting_contests.group_sums(below(size, count), normal((count, width)), size, **mode)
+
+    name, usual = "group sums, 200,000 x 64 into 256", partial(groups, 200_000, 64, 256)
+    yield Case("bincount", name, usual, 1.5, ("SciPy", 1.5))
+    for mode in ("deterministic", "precise"):
+        yield Case("bincount", f"{name}, {mode}", partial(usual, **{mode: True}))
+    for shape in [(2_000_000, 3, 256), (200_000, 128, 50_000)]:
+        yield Case("bincount", "group sums, {:,} x {} into {:,}".format(*shape), partial(groups, *shape))
+
+    def step(length: int, as_tensors: bool) -> contests.Contest:
+        return counting_contests.accumulate(below(151_936, (256, length), "int64"), 151_936, as_tensors)
+
+    for length, kind in [(1, "arrays"), (1, "tensors"), (2048, "tensors")]:
+        name = f"accumulate, 256 x {length:,} tokens into 256 x 151,936, {kind}"
+        yield Case("bincount", name, partial(step, length, kind == "tensors"), 1 if length == 1 else None)
+
+    def documents(count: int, size: int, weighted: bool = False) -> contests.Contest:
+        return counting_contests.bag_of_words(
+            below(size, (count, 200)), normal(count * 200) if weighted else None, size
+        )
+
+    if peers.scipy:
+        name = "to CSR, {:,} documents of 200 tokens, {:,} bins".format
+        for shape in [(2000, 50_000), (100_000, 262_144)]:
+            yield Case("bincount", name(*shape), partial(documents, *shape), rival=("SciPy", 2))
+        yield Case("bincount", f"{name(2000, 50_000)}, weights", partial(documents, 2000, 50_000, True))
+
+
 def tile_cases() -> Iterator[Case]:
     def add(shape: tuple[int, ...], dtype: str, *rest) -> Callable[[], contests.Contest]:
         return lambda: contests.tile_add(normal(shape, dtype), normal(shape, dtype), *rest)
@@ -299,6 +330,7 @@ CASES = [
     *gcd_cases(),
     *lcm_cases(),
     *bincount_cases(),
+    *counting_cases(),
     *tile_cases(),
     *sigmoid_cases(),
     *small_cases(),

@@ -13,7 +13,7 @@ from peers import as_tensor, loops, onnx_sigmoid, onnxruntime, scipy, tf, torch
 
 import cannops
 from cannops import _ext
-from cannops._base.arrays import as_array
+from cannops._base.arrays import as_array, is_sparse
 from cannops._base.dtypes import Array
 
 Call = Callable[[], Any]
@@ -30,7 +30,9 @@ class Contest:
     around_ours: Callable[[], AbstractContextManager[None]] = nullcontext  # Our turns run inside it.
 
 
-def answer(result: Any) -> Array:
+def answer(result: Any) -> Any:
+    if is_sparse(result):
+        return result
     return as_array(result.data if isinstance(result, cannops.Tile) else result, "result")
 
 

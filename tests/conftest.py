@@ -54,7 +54,13 @@ def tune(isa, monkeypatch):
 
     def send(strategy="AUTOMATIC", **limits):
         tuning = Tuning(Strategy[strategy], **limits)
-        for name in ("bincount", "bincount_fitting", "totals_update"):
+        for name in (
+            "bincount",
+            "bincount_fitting",
+            "bincount_into_pattern",
+            "find_pattern",
+            "totals_update",
+        ):
             monkeypatch.setattr(
                 _ext.kernels, name, functools.partial(getattr(_ext.kernels, name), tuning=tuning)
             )

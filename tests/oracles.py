@@ -138,3 +138,16 @@ def output_of(script, **environment):
     finished = run_python(script, **environment)
     assert finished.returncode == 0, finished.stderr
     return finished.stdout.strip()
+
+
+def added_in_order(out, values, weights=None, rows=()):
+    """`out` with each entry added in turn. `rows` index its axes before the bins; entries outside are dropped."""
+    kept = (values >= 0) & (values < out.shape[len(rows)])
+    index = tuple(np.broadcast_to(each, values.shape)[kept].astype(int) for each in (*rows, values))
+    total = out.copy()
+    np.add.at(total, index, 1 if weights is None else weights[kept].astype(out.dtype))
+    return total
+
+
+def rows_of(offsets):
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))

@@ -164,6 +164,7 @@ ENDLESS = """
         return np.lib.stride_tricks.as_strided(array, (2**26, *array.shape), (0, *array.strides))
     ones, weights = (np.broadcast_to(np.ones((), dtype), 2**44) for dtype in ("i4", "f8"))
     total = cannops.BincountAccumulator(2, weights_dtype="f8", invalid="drop").update([1], [5.0])
+    held = np.full(2, 3.0)
     calls = [
         lambda: cannops._ext.kernels.gcd(endless(x), endless(x), writable(x.copy()), x.dtype),
         lambda: cannops._ext.kernels.sigmoid(endless(small), writable(small.copy())),
@@ -172,6 +173,8 @@ ENDLESS = """
         lambda: cannops.bincount(ones, weights, size=2, deterministic=True),
         lambda: cannops.bincount(ones, weights, size=2, precise=True),
         lambda: cannops.bincount(endless(x, 2**20), size=2, axis=1),
+        lambda: cannops.bincount(ones, endless(weights[:9], 2**44), size=2),
+        lambda: cannops.bincount(ones, weights, size=2, out=held, accumulate=True),
         lambda: total.update(ones, weights),
     ]
 """
@@ -191,9 +194,40 @@ def test_ctrl_c_ends_any_call(count):
         except KeyboardInterrupt:
             print("ended")
     ours()
-    print(total.result().tolist() == [0, 5], repr(total).split()[2])
+    print(total.result().tolist() == [0, 5] and held.tolist() == [3, 3], repr(total).split()[2])
     """
-    assert on_host(script) == ["ended"] * 8 + ["True", "1"]
+    assert on_host(script) == ["ended"] * 10 + ["True", "1"]
+
+
+@pytest.mark.parametrize(("count", "size"), [(2**20, 2**22), (2**21, 2**22), (2**18, 2**24)])
+def test_an_accumulating_call_that_ctrl_c_ends_has_added_nothing(count, size):
+    """The handler raises only while the call is under way. The three sizes take the three ways into `out`."""
+    script = f"""
+        import cannops, time
+        from functools import partial
+        values = np.random.default_rng(0).integers(0, {size}, {count})
+        out = np.zeros({size}, "f2" if {count} == 2**18 else "i4")
+        def handler(*_):
+            if armed:
+                raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, handler)
+        start = time.perf_counter()
+        cannops.bincount(values, out=out, accumulate=True)
+        seconds, calls, ended = time.perf_counter() - start, 1, 0
+        for tenth in range(12):
+            armed = [True]
+            # No bytecode runs between these steps, so no handler does.
+            steps = [partial(cannops.bincount, values, out=out, accumulate=True), partial(armed.clear)]
+            try:
+                signal.setitimer(signal.ITIMER_REAL, seconds * tenth / 10 + 1e-4)
+                list(map(partial.__call__, steps))
+                calls += 1
+            except KeyboardInterrupt:
+                ended += 1
+            signal.setitimer(signal.ITIMER_REAL, 0)
+        print(ended > 0, np.array_equal(out, calls * np.bincount(values, minlength={size})))
+    """
+    assert on_host(script) == ["True", "True"]
 
 
 def test_a_signal_handler_that_returns_may_call_in_and_changes_no_result():
@@ -274,3 +308,30 @@ def test_few_long_rows_of_bytes_keep_the_memory_promise(count, mode, many_thread
     peak = peak_bytes(lambda: results.append(cannops.bincount(values, weights, axis=1, **{mode: True})))
     assert peak < (values.nbytes + weights.nbytes) // (4 if mode == "precise" else 1) + 2**26
     assert_same(results[0], np.tile(expected, (32, 1)))
+
+
+@pytest.mark.parametrize(("size", "width"), [(256, 64), (100_000, 32), (2**20, 3)])
+def test_group_sums_keep_half_of_192_threads_busy(size, width, many_threads, tune, rng):
+    values, tuning = rng.integers(0, size, 2**23 // width, "i4"), tune()
+    weights, out = np.ones((len(values), width), "f4"), np.zeros((size, width), "f4")
+    expected = np.repeat(np.bincount(values, minlength=size)[:, None], width, 1).astype("f4")
+    for mode in ({}, {"deterministic": True}, {"precise": True, "accumulate": True}):
+        peak = peak_bytes(lambda mode=mode: cannops.bincount(values, weights, size=size, out=out, **mode))
+        assert tuning.threads >= 96, (mode, tuning.ran)
+        assert peak < values.nbytes + weights.nbytes + out.nbytes + 2**26
+        assert_same(out, expected * (1 + ("accumulate" in mode)))
+
+
+@pytest.mark.parametrize(("rows", "size"), [(1, 2**40), (64, 2**18), (2**15, 50_000)])
+def test_sparse_output_keeps_half_of_192_threads_busy(rows, size, many_threads, tune, rng):
+    pytest.importorskip("scipy.sparse")
+    values, tuning, results = rng.integers(0, size, (rows, 2**22 // rows)), tune(), []
+    options = {"size": size, "axis": 1, "sparse_output": True}
+    for weights in (None, np.ones(values.shape, "f4")):
+        results.clear()
+        peak = peak_bytes(
+            lambda w=weights: results.append(cannops.bincount(values, w, precise=True, **options))
+        )
+        assert tuning.threads >= 96, tuning.ran
+        assert peak < values.nbytes + 2 * (results[0].data.nbytes + results[0].indices.nbytes) + 2**26
+        assert results[0].sum() == values.size

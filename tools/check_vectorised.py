@@ -38,7 +38,11 @@ HOT_FUNCTIONS = {
         if dtype in row.dtypes
     ),
     "extremes": "scan_integers scan_exponents",
-    "bincount": "all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats",
+    "bincount": """
+        all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats
+        add_counts_to_floats widen_run
+    """,
+    "hits": "count_greater count_runs differing_bits store_batch",
 }
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import TypeAlias
 
 from cannops._base.dtypes import Array, DType
@@ -28,9 +29,40 @@ def bincount(
     summation: int,
     rows: Array | None = None,
     row_starts: Array | None = None,
+    accumulates: bool = False,
     blob: bytes | None = None,
     tuning: Tuning | None = None,
 ) -> int: ...
+def bincount_into_pattern(
+    values: Array,
+    weights: Array | None,
+    out: Array,
+    summation: int,
+    rows: Array | None,
+    row_starts: Array | None,
+    accumulates: bool,
+    pattern_starts: Array,
+    pattern_bins: Array,
+    tuning: Tuning | None = None,
+) -> int: ...
+def find_pattern(
+    values: Array,
+    rows: Array | None,
+    row_starts: Array | None,
+    row_count: int,
+    least: int,
+    size: int,
+    drops: bool,
+    binary: bool,
+    allocate: Callable[[int], tuple[Array, Array, Array | None]],
+    tuning: Tuning | None = None,
+) -> int: ...
+def find_places(
+    values: Array, rows: Array | None, row_starts: Array | None, out: Array, bins_axis: int
+) -> tuple[Array, bool]: ...
+def add_at_places(places: Array, weights: Array | None, out: Array, summation: int) -> bool: ...
+def fetch_places(out: Array, bins_axis: int, places: Array | None, copy: Array) -> None: ...
+def swap_places(out: Array, bins_axis: int, places: Array | None, copy: Array) -> None: ...
 def bincount_fitting(
     values: Array,
     weights: Array | None,

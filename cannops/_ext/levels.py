@@ -26,4 +26,4 @@ LEVELS = (
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
-FAMILIES = ("bincount", "extremes", "gcd", "nibbles", "sigmoid", "tiles")
+FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "sigmoid", "tiles")

@@ -14,7 +14,7 @@ import torch
 from cannops._base.arrays import RecordedTensorError, is_sparse
 from cannops._base.arrays.tensors import numpy_dtype, torch_dtype
 from cannops._base.checks import checked_int
-from cannops._base.dtypes import INT64_MAX, NUMBERS, DType, as_dtype, native
+from cannops._base.dtypes import INT64_MAX, SCALARS, DType, as_dtype, native
 from cannops._ext.calls.call import Call
 from cannops.ops.devices import checked_device
 
@@ -73,7 +73,7 @@ def as_torch_dtype(dtype: Any, out: Any = None) -> torch.dtype | None:
 @run_once_by_compiler
 def _named_dtype(spec: Any) -> torch.dtype:
     with Call():
-        return torch_dtype(as_dtype(spec, "dtype", NUMBERS))
+        return torch_dtype(as_dtype(spec, "dtype", SCALARS))
 
 
 def device_name(device: Any) -> str:

@@ -6,21 +6,29 @@ import torch
 from torch import Tensor
 
 import cannops
+from cannops._base.dtypes import INTEGERS, as_dtype
 from cannops._ext.calls import bincount as call_path
 from cannops._ext.calls.counting import drops_invalid
 from cannops.torch._arguments import as_integer, count_for_rule, delivered, dtype_for_rule, empty_result
 from cannops.torch._counting import (
+    adding_to,
     as_size,
     as_values,
     as_weights,
+    check_held,
+    check_options,
     check_weights_shape,
     counting_options,
+    derivative_of_held,
     gathered,
     has_gradient,
     is_below,
+    is_followed,
+    trailing_shape,
     used_weights,
 )
-from cannops.torch._library import Batch, Derivative, register
+from cannops.torch._csr import csr_result
+from cannops.torch._library import Batch, Derivative, register, register_in_place
 
 
 def bincount(
@@ -31,12 +39,15 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     binary_output: bool = False,
     deterministic: bool = False,
     precise: bool = False,
     invalid: str = "raise",
     dtype: Any = None,
     out: Tensor | None = None,
+    accumulate: bool = False,
+    sparse_output: bool = False,
 ) -> Tensor:
     """`cannops.bincount` as a PyTorch operator. Float weights have a gradient, and `size` makes the shape static.
 
@@ -45,25 +56,61 @@ def bincount(
     >>> torch.autograd.grad(sums, weights, torch.tensor([10.0, 20.0]))
     (tensor([20., 10.,  0.]),)
     """
+    check_options(out, accumulate, sparse_output)
     options = counting_options(binary_output, deterministic, precise, invalid, dtype, out)
-    minlength = as_integer(minlength, "minlength")
-    if size is None and isinstance(out, Tensor) and out.dim() and minlength >= 0:
-        minlength = torch.sym_max(minlength, out.shape[-1])
-    result = torch.ops.cannops.bincount.default(
-        as_values(x, "x"),
-        as_weights(weights),
-        minlength,
-        size=None if size is None else as_size(size),
-        axis=None if axis is None else as_integer(axis, "axis"),
-        **options,
-    )
-    return delivered(result, out)
+    options["size"] = None if size is None else as_size(size)
+    options["axis"] = None if axis is None else as_integer(axis, "axis")
+    x, weights, minlength = as_values(x, "x"), as_weights(weights), as_integer(minlength, "minlength")
+    offsets = None if offsets is None else as_values(offsets, "offsets")
+    if sparse_output:
+        return _sparse(x, weights, minlength, offsets, options)
+    bins_axis = -1 - len(trailing_shape(weights, x))
+    if (
+        size is None
+        and not accumulate
+        and isinstance(out, Tensor)
+        and out.dim() >= -bins_axis
+        and minlength >= 0
+    ):
+        minlength = torch.sym_max(minlength, out.shape[bins_axis])
+    if accumulate and out is not None and not is_followed(out, weights):
+        torch.ops.cannops.bincount_.default(out, x, weights, minlength, offsets, **options)
+        return out
+    held = out if accumulate else None
+    return delivered(torch.ops.cannops.bincount.default(x, weights, minlength, offsets, held, **options), out)
+
+
+def _sparse(
+    x: Tensor, weights: Tensor | None, minlength: int, offsets: Tensor | None, options: dict[str, Any]
+) -> Tensor:
+    def count(addends: Tensor | None) -> Any:
+        return cannops.bincount(x, addends, minlength, offsets=offsets, sparse_output=True, **options)
+
+    def cells(shape: torch.Size) -> tuple[Tensor, Tensor]:
+        (*rows, bins), is_counted = _positions(x, offsets, options["axis"], shape[1])
+        return rows[0] * shape[1] + bins if rows else bins, is_counted
+
+    integers = [x] if offsets is None else [x, offsets]
+    return csr_result(count, integers, weights, cells if has_gradient(weights, x, options) else None)
+
+
+def _kernel(
+    x: Tensor,
+    weights: Tensor | None = None,
+    minlength: int = 0,
+    offsets: Tensor | None = None,
+    held: Tensor | None = None,
+    **options: Any,
+) -> Any:
+    return cannops.bincount(x, weights, minlength, offsets=offsets, **adding_to(held), **options)
 
 
 def _fake(
     x: Tensor,
     weights: Tensor | None = None,
     minlength: int = 0,
+    offsets: Tensor | None = None,
+    held: Tensor | None = None,
     *,
     size: int | None = None,
     axis: int | None = None,
@@ -73,48 +120,131 @@ def _fake(
     invalid: str = "raise",
     dtype: torch.dtype | None = None,
 ) -> Tensor:
+    """The sums go on from `held`, as those of an accumulating call do from `out`."""
     call_path.checked_bins(count_for_rule(minlength), count_for_rule(size))
     drops_invalid(invalid)
-    check_weights_shape(weights, x)
-    if size is None:
+    check_weights_shape(weights, x, may_trail=True)
+    if offsets is not None:
+        as_dtype(offsets.dtype, "the dtype of offsets", INTEGERS)
+    trailing = trailing_shape(weights, x)
+    if size is None and held is not None:
+        size = held.shape[-1 - len(trailing)] if held.dim() > len(trailing) else 0
+    elif size is None:
         size = torch.library.get_ctx().new_dynamic_size(min=count_for_rule(minlength))
-    weights_dtype = dtype_for_rule(used_weights(weights, x))
-    return empty_result(
-        x, *call_path.rule(tuple(x.shape), dtype_for_rule(x), weights_dtype, size, axis, dtype)
+    shape, result_dtype = call_path.rule(
+        tuple(x.shape),
+        dtype_for_rule(x),
+        dtype_for_rule(used_weights(weights, x, may_trail=True)),
+        size,
+        axis,
+        dtype,
+        dtype_for_rule(held),
+        binary_output,
+        trailing,
+        None if offsets is None else tuple(offsets.shape),
     )
+    return check_held(held, empty_result(x, shape, result_dtype))
+
+
+def _kernel_in_place(
+    out: Tensor, x: Tensor, weights: Tensor | None, minlength: int, offsets: Tensor | None, **options: Any
+) -> None:
+    cannops.bincount(x, weights, minlength, offsets=offsets, out=out, accumulate=True, **options)
+
+
+def _fake_in_place(
+    out: Tensor,
+    x: Tensor,
+    weights: Tensor | None,
+    minlength: int,
+    offsets: Tensor | None,
+    *,
+    size: int | None,
+    axis: int | None,
+    binary_output: bool,
+    deterministic: bool,
+    precise: bool,
+    invalid: str,
+    dtype: torch.dtype | None,
+) -> None:
+    modes: dict[str, Any] = {"binary_output": binary_output, "invalid": invalid, "dtype": dtype}
+    _fake(x, weights, minlength, offsets, out, size=size, axis=axis, **modes)
 
 
 def _batched(
-    batch: Batch, x: Tensor, weights: Tensor | None, minlength: int, *, axis: int | None, **options: Any
+    batch: Batch,
+    x: Tensor,
+    weights: Tensor | None,
+    minlength: int,
+    offsets: Tensor | None,
+    held: Tensor | None,
+    *,
+    axis: int | None,
+    **options: Any,
 ) -> Tensor:
-    """The samples become one more axis of rows."""
-    if options["size"] is None and batch.axes[0] is not None:
+    """The samples become one more axis of rows. Those with ragged rows are counted one by one."""
+    operator = torch.ops.cannops.bincount.default
+    if options["size"] is None and held is None and (batch.axes[0], batch.axes[3]) != (None, None):
         raise ValueError(
             "bincount needs `size` under vmap, since the samples could need different numbers of bins"
         )
-    x, weights = batch.first(0, x), None if weights is None else batch.first(1, weights)
-    axis = call_path.checked_axis(axis, tuple(x.shape[1:])) + 1
-    return torch.ops.cannops.bincount.default(x, weights, minlength, axis=axis, **options)
+    x = batch.first(0, x)
+    weights, offsets, held = (
+        None if each is None else batch.first(k, each) for k, each in [(1, weights), (3, offsets), (4, held)]
+    )
+    if offsets is None:
+        axis = call_path.checked_axis(axis, tuple(x.shape[1:])) + 1
+        return operator(x, weights, minlength, None, held, axis=axis, **options)
+
+    def of_sample(k: int) -> Any:
+        addends, start = (None if each is None else each[k] for each in (weights, held))
+        return operator(x[k], addends, minlength, offsets[k], start, axis=axis, **options)
+
+    return torch.stack([of_sample(k) for k in range(batch.size)])
+
+
+def _positions(
+    x: Tensor, offsets: Tensor | None, axis: int | None, size: int | None
+) -> tuple[list[Tensor], Tensor]:
+    """Returns each entry's index along the result's axes of rows and of bins, and whether the entry is counted."""
+    bins = x.long()
+    is_counted = bins >= 0 if size is None else is_below(bins, size)
+    indices = [
+        torch.arange(extent, device=x.device).view(extent, *[1] * (x.dim() - 1 - k))
+        for k, extent in enumerate(x.shape)
+    ]
+    entries = indices.pop(call_path.checked_axis(axis, tuple(x.shape)))
+    if offsets is not None:
+        indices = [torch.searchsorted(offsets.long().contiguous(), entries, right=True) - 1]
+        is_counted = is_counted & is_below(indices[0], offsets.shape[0] - 1)
+    return [*indices, bins], is_counted
 
 
 def _derivative(
-    _result: Tensor, x: Tensor, weights: Tensor, minlength: int, **options: Any
+    _result: Tensor,
+    x: Tensor,
+    weights: Tensor,
+    minlength: int,
+    offsets: Tensor | None,
+    held: Tensor | None,
+    **options: Any,
 ) -> Derivative | None:
     """The sums are linear in the weights, and each weight's gradient is that of its bin."""
     if not has_gradient(weights, x, options):
-        return None
-    axis = call_path.checked_axis(options["axis"], tuple(x.shape))
-    size, shape, dtype = options["size"], weights.shape, weights.dtype
+        return derivative_of_held(held)
+    bins_axis, shape, dtype = x.dim() - (offsets is None), weights.shape, weights.dtype
+    if held is not None:  # It decides the bins and the dtype, also of a tangent.
+        minlength, options = 0, options | {"size": held.shape[bins_axis], "dtype": held.dtype}
 
-    def backward(gradient: Tensor, x: Tensor) -> Tensor:
-        bins = x.movedim(axis, -1).long()
-        is_counted = bins >= 0 if size is None else is_below(bins, size)
-        return gathered(gradient, bins, is_counted).movedim(-1, axis).to(dtype).reshape(shape)
+    def backward(gradient: Tensor, x: Tensor, offsets: Tensor | None = None) -> Tensor:
+        positions = _positions(x, offsets, options["axis"], options["size"])
+        return gathered(gradient, *positions).to(dtype).reshape(shape)
 
-    def forward(tangent: Tensor, x: Tensor) -> Tensor:
-        return torch.ops.cannops.bincount.default(x, tangent, minlength, **options)
+    def forward(tangent: Tensor, x: Tensor, offsets: Tensor | None = None) -> Tensor:
+        return torch.ops.cannops.bincount.default(x, tangent, minlength, offsets, **options)
 
-    return Derivative(weights, backward, forward, (x,))
+    return Derivative(weights, backward, forward, (x,) if offsets is None else (x, offsets), held)
 
 
-register("bincount", cannops.bincount, _fake, _batched, _derivative)
+register("bincount", _kernel, _fake, _batched, _derivative)
+register_in_place("bincount_", _kernel_in_place, _fake_in_place)

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from cannops._base.arrays.libraries import SEQUENCES
-from cannops._ext.calls.counting import checked_size, drops_invalid
-from cannops.torch._arguments import as_integer, as_tensor, as_torch_dtype
+from cannops._ext.calls.counting import check_destination, checked_size, drops_invalid, weights_shape_error
+from cannops.torch._arguments import as_integer, as_tensor, as_torch_dtype, checked_out
+from cannops.torch._library import Derivative
 
 
 def as_size(size: Any) -> Any:
@@ -41,30 +42,44 @@ def counting_options(
     }
 
 
-def used_weights(weights: Tensor | None, values: Tensor) -> Tensor | None:
+def check_options(out: Any, accumulate: bool, sparse_output: bool) -> None:
+    """Options that go together never reach the compiled check, which torch.compile cannot trace."""
+    if (accumulate and out is None) or (sparse_output and out is not None):
+        check_destination(out is not None, accumulate, sparse_output)
+
+
+def used_weights(weights: Tensor | None, values: Tensor, may_trail: bool = False) -> Tensor | None:
     """Returns None for empty weights beside values that are not, since those mean "count"."""
-    if weights is None or _is_known_empty(values):
+    if weights is None or _is_known_empty(values) or (may_trail and _has_trailing_axes(weights, values)):
         return weights
     return None if _is_known_empty(weights) else weights
+
+
+def _has_trailing_axes(weights: Tensor, values: Tensor) -> bool:
+    rank = values.dim()
+    return weights.dim() > rank and (not _is_known_empty(weights) or weights.shape[:rank] == values.shape)
+
+
+def trailing_shape(weights: Tensor | None, values: Tensor) -> tuple[int, ...]:
+    if weights is None or not _has_trailing_axes(weights, values):
+        return ()
+    return tuple(weights.shape[values.dim() :])
 
 
 def _is_known_empty(tensor: Tensor) -> bool:
     return any(isinstance(extent, int) and extent == 0 for extent in tensor.shape)
 
 
-def check_weights_shape(weights: Tensor | None, values: Tensor) -> None:
+def check_weights_shape(weights: Tensor | None, values: Tensor, may_trail: bool = False) -> None:
     """Makes the kernel's check of the weights on shapes that may be symbolic."""
     if weights is None or _is_known_empty(weights):
         return
 
     def message() -> str:
-        return (
-            f"weights must have the shape of the values, {tuple(values.shape)}, or be empty; "
-            f"got {tuple(weights.shape)}"
-        )
+        return str(weights_shape_error(tuple(values.shape), tuple(weights.shape), may_trail))
 
-    torch._check_value(weights.dim() == values.dim(), message)
-    for extent, expected in zip(weights.shape, values.shape, strict=True):
+    torch._check_value(weights.dim() == values.dim() or (may_trail and weights.dim() > values.dim()), message)
+    for extent, expected in zip(weights.shape, values.shape, strict=False):
         torch._check_value(extent == expected, message)
 
 
@@ -78,6 +93,46 @@ def is_below(index: Tensor, limit: Any) -> Tensor:
     return (index >= 0) & (index < limit)
 
 
-def gathered(gradient: Tensor, bins: Tensor, is_counted: Tensor) -> Tensor:
-    """Returns the gradient of each entry's bin, along the last axis, and 0 for an entry that was dropped."""
-    return torch.nn.functional.pad(gradient, (1, 0)).gather(-1, torch.where(is_counted, bins + 1, 0))
+def gathered(gradient: Tensor, indices: list[Tensor], is_counted: Tensor) -> Tensor:
+    """Returns the gradient at each entry's indices along its first axes, and 0 for an entry that was dropped."""
+    padded = torch.nn.functional.pad(
+        gradient, (0, 0) * (gradient.dim() - len(indices)) + (1, 0) * len(indices)
+    )
+    return padded[tuple(torch.where(is_counted, index + 1, 0) for index in indices)]
+
+
+def is_followed(out: Any, weights: Tensor | None) -> bool:
+    """Tells whether autograd or a transform follows an accumulating call, which then cannot work in place."""
+    wants_gradient = checked_out(out).requires_grad or (weights is not None and weights.requires_grad)
+    return bool(
+        (wants_gradient and torch.is_grad_enabled())
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def adding_to(held: Tensor | None) -> dict[str, Any]:
+    """Returns the options with which a plain call adds to a copy of `held`, if there is one."""
+    if held is None:
+        return {}
+    return {"out": held.clone(memory_format=torch.contiguous_format), "accumulate": True}
+
+
+def check_held(held: Tensor | None, result: Tensor) -> Tensor:
+    """Makes the kernel's check of `out` on shapes that may be symbolic. Returns the result."""
+
+    def message() -> str:
+        return f"out must have shape {tuple(result.shape)}; got {held is not None and tuple(held.shape)}"
+
+    if held is not None:
+        torch._check_value(held.dim() == result.dim(), message)
+        for extent, expected in zip(held.shape, result.shape, strict=True):
+            torch._check_value(extent == expected, message)
+    return result
+
+
+def derivative_of_held(held: Tensor | None) -> Derivative | None:
+    """Returns the derivative of a call whose weights have none."""
+    return (
+        Derivative(held, torch.clone, torch.clone) if held is not None and held.is_floating_point() else None
+    )

@@ -19,7 +19,7 @@ _LIBRARY = torch.library.Library("cannops", "DEF")
 
 
 class Derivative(NamedTuple):
-    """The derivative of one call, with respect to the only argument that has one.
+    """The derivative of one call, with respect to one argument, and to another that is only added to the result.
 
     The two functions get a tensor and then those in `saved`. They must keep no tensor of their own.
     """
@@ -28,6 +28,7 @@ class Derivative(NamedTuple):
     backward: Callable[..., torch.Tensor]  # It turns the result's gradient into the argument's.
     forward: Callable[..., torch.Tensor]  # It turns the argument's tangent into the result's.
     saved: tuple[torch.Tensor, ...] = ()
+    addend: torch.Tensor | None = None
 
 
 class Batch(NamedTuple):
@@ -87,13 +88,26 @@ def register(
     torch.library.register_vmap(operator, uncompiled(run_batched), lib=_LIBRARY)
 
 
+def register_in_place(name: str, kernel: Callable[..., Any], fake: Callable[..., None]) -> None:
+    """Defines an operator that changes its first argument, `out`. It has no derivative and no vmap rule."""
+
+    def run(*args: Any, **options: Any) -> None:
+        with torch.no_grad():
+            kernel(*args, **options)
+
+    schema = torch.library.infer_schema(fake, mutates_args=("out",))
+    _LIBRARY.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, uncompiled(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cannops::{name}", fake, lib=_LIBRARY)
+
+
 def _parameters(function: Callable[..., Any], kind: Any) -> list[inspect.Parameter]:
     return [each for each in inspect.signature(function).parameters.values() if each.kind is kind]
 
 
 def _with_derivative(result: torch.Tensor, derivative: Derivative) -> torch.Tensor:
     with torch._functorch.utils.enable_single_level_autograd_function():
-        return Cannops.apply(derivative.argument, (result, derivative))
+        return Cannops.apply(derivative.argument, derivative.addend, (result, derivative))
 
 
 class Cannops(torch.autograd.function._SingleLevelFunction):  # type: ignore[misc]
@@ -104,7 +118,12 @@ class Cannops(torch.autograd.function._SingleLevelFunction):  # type: ignore[mis
     """
 
     @staticmethod
-    def forward(context: Any, _argument: torch.Tensor, call: tuple[torch.Tensor, Derivative]) -> torch.Tensor:
+    def forward(
+        context: Any,
+        _argument: torch.Tensor,
+        _addend: torch.Tensor | None,
+        call: tuple[torch.Tensor, Derivative],
+    ) -> torch.Tensor:
         result, derivative = call
         context.pull_back, context.push_forward = derivative.backward, derivative.forward
         context.save_for_backward(*derivative.saved)
@@ -112,11 +131,13 @@ class Cannops(torch.autograd.function._SingleLevelFunction):  # type: ignore[mis
         return result
 
     @staticmethod
-    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, None]:
-        return context.pull_back(gradient, *context.saved_tensors), None
+    def backward(context: Any, gradient: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None, None]:
+        of_addend = gradient if context.needs_input_grad[1] else None
+        return context.pull_back(gradient, *context.saved_tensors), of_addend, None
 
     @staticmethod
-    def jvp(context: Any, tangent: torch.Tensor, _call: None) -> torch.Tensor:
+    def jvp(context: Any, tangent: torch.Tensor, of_addend: torch.Tensor | None, _call: None) -> torch.Tensor:
         # PyTorch has turned forward mode off, so an enclosing jvp would take this step for a constant.
         with torch.autograd.forward_ad._set_fwd_grad_enabled(True):
-            return context.push_forward(tangent, *context.saved_tensors)
+            pushed: torch.Tensor = context.push_forward(tangent, *context.saved_tensors)
+            return pushed if of_addend is None else pushed + of_addend

@@ -20,17 +20,23 @@ from cannops.torch._arguments import (
     empty_result,
 )
 from cannops.torch._counting import (
+    adding_to,
     as_size,
     as_values,
     as_weights,
+    check_held,
+    check_options,
     check_weights_shape,
     counting_options,
+    derivative_of_held,
     gathered,
     has_gradient,
     is_below,
+    is_followed,
     used_weights,
 )
-from cannops.torch._library import Batch, Derivative, register
+from cannops.torch._csr import csr_result
+from cannops.torch._library import Batch, Derivative, register, register_in_place
 
 
 def sparse_bincount(
@@ -46,6 +52,8 @@ def sparse_bincount(
     invalid: str = "raise",
     dtype: Any = None,
     out: Tensor | None = None,
+    accumulate: bool = False,
+    sparse_output: bool = False,
     device: Any = "cpu",
 ) -> Tensor:
     """`cannops.sparse_bincount` as a PyTorch operator. Float weights have a gradient.
@@ -55,16 +63,51 @@ def sparse_bincount(
     >>> torch.autograd.grad(sums, weights, torch.tensor([[1.0, 2.0], [3.0, 4.0]]))
     (tensor([2., 3.]),)
     """
-    result = torch.ops.cannops.sparse_bincount.default(
-        as_values(indices, "indices"),
-        as_values(values, "values"),
-        as_extents(dense_shape, "dense_shape"),
-        as_size(size),
-        as_weights(weights),
-        device=device_name(device),
-        **counting_options(binary_output, deterministic, precise, invalid, dtype, out),
+    check_options(out, accumulate, sparse_output)
+    options = counting_options(binary_output, deterministic, precise, invalid, dtype, out)
+    options["device"] = device_name(device)
+    indices, values, weights = as_values(indices, "indices"), as_values(values, "values"), as_weights(weights)
+    arguments = indices, values, as_extents(dense_shape, "dense_shape"), as_size(size)
+    if sparse_output:
+        return _sparse(*arguments, weights, options)
+    if accumulate and out is not None and not is_followed(out, weights):
+        torch.ops.cannops.sparse_bincount_.default(out, *arguments, weights, **options)
+        return out
+    held = out if accumulate else None
+    return delivered(torch.ops.cannops.sparse_bincount.default(*arguments, weights, held, **options), out)
+
+
+def _sparse(
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor | None,
+    options: dict[str, Any],
+) -> Tensor:
+    def count(addends: Tensor | None) -> Any:
+        return cannops.sparse_bincount(
+            indices, values, dense_shape, size, addends, sparse_output=True, **options
+        )
+
+    def cells(_shape: torch.Size) -> tuple[Tensor, Tensor]:
+        return _cells(indices, values, dense_shape, size)
+
+    return csr_result(
+        count, [indices, values], weights, cells if has_gradient(weights, values, options) else None
     )
-    return delivered(result, out)
+
+
+def _kernel(
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor | None = None,
+    held: Tensor | None = None,
+    **options: Any,
+) -> Any:
+    return cannops.sparse_bincount(indices, values, dense_shape, size, weights, **adding_to(held), **options)
 
 
 def _fake(
@@ -73,6 +116,7 @@ def _fake(
     dense_shape: Sequence[int],
     size: int,
     weights: Tensor | None = None,
+    held: Tensor | None = None,
     *,
     binary_output: bool = False,
     deterministic: bool = False,
@@ -89,9 +133,37 @@ def _fake(
     checked_device(device)
     check_weights_shape(weights, values)
     shapes = tuple(indices.shape), tuple(values.shape), tuple(dense_shape)
-    return empty_result(
-        values, *call_path.rule(*shapes, size, dtype_for_rule(used_weights(weights, values)), dtype)
-    )
+    weights_dtype = dtype_for_rule(used_weights(weights, values))
+    described = call_path.rule(*shapes, size, weights_dtype, dtype, dtype_for_rule(held), binary_output)
+    return check_held(held, empty_result(values, *described))
+
+
+def _kernel_in_place(out: Tensor, *arguments: Any, **options: Any) -> None:
+    cannops.sparse_bincount(*arguments, out=out, accumulate=True, **options)
+
+
+def _fake_in_place(
+    out: Tensor,
+    indices: Tensor,
+    values: Tensor,
+    dense_shape: Sequence[int],
+    size: int,
+    weights: Tensor | None,
+    *,
+    binary_output: bool,
+    deterministic: bool,
+    precise: bool,
+    invalid: str,
+    dtype: torch.dtype | None,
+    device: str,
+) -> None:
+    modes: dict[str, Any] = {
+        "binary_output": binary_output,
+        "invalid": invalid,
+        "dtype": dtype,
+        "device": device,
+    }
+    _fake(indices, values, dense_shape, size, weights, out, **modes)
 
 
 def _rows(indices: Tensor, dense_shape: Sequence[int]) -> tuple[Tensor, int]:
@@ -101,6 +173,12 @@ def _rows(indices: Tensor, dense_shape: Sequence[int]) -> tuple[Tensor, int]:
     return indices.new_zeros((), dtype=torch.int64), dense_shape[0] if len(dense_shape) > 1 else 1
 
 
+def _cells(indices: Tensor, values: Tensor, dense_shape: Sequence[int], size: int) -> tuple[Tensor, Tensor]:
+    """Returns row * size + bin for each entry, and whether it is counted."""
+    (rows, row_count), bins = _rows(indices, dense_shape), values.long()
+    return rows * size + bins, is_below(rows, row_count) & is_below(bins, size)
+
+
 def _batched(
     batch: Batch,
     indices: Tensor,
@@ -108,18 +186,26 @@ def _batched(
     dense_shape: Sequence[int],
     size: int,
     weights: Tensor | None,
+    held: Tensor | None,
     **options: Any,
 ) -> Tensor:
     """The samples' matrices are stacked into one, which has their rows one after another."""
     operator = torch.ops.cannops.sparse_bincount.default
     indices, values = batch.first(0, indices), batch.first(1, values)
     weights = None if weights is None else batch.first(4, weights)
+    held = None if held is None else batch.first(5, held)
 
     def of_a_sample(tensor: Tensor | None) -> Tensor | None:
         return None if tensor is None else tensor.new_empty(tensor.shape[1:], device="meta")
 
     sample = _fake(
-        of_a_sample(indices), of_a_sample(values), dense_shape, size, of_a_sample(weights), **options
+        of_a_sample(indices),
+        of_a_sample(values),
+        dense_shape,
+        size,
+        of_a_sample(weights),
+        of_a_sample(held),
+        **options,
     )
     rows, row_count = _rows(indices, dense_shape)
     first_rows = torch.arange(batch.size, device=values.device)[:, None] * row_count
@@ -131,6 +217,7 @@ def _batched(
             (batch.size * row_count,) * 2,
             size,
             None if weights is None else weights.flatten(),
+            None if held is None else held.reshape(batch.size * row_count, size),
             **options,
         )
     except ValueError:
@@ -150,24 +237,27 @@ def _derivative(
     dense_shape: Sequence[int],
     size: int,
     weights: Tensor,
+    held: Tensor | None,
     **options: Any,
 ) -> Derivative | None:
     """The sums are linear in the weights, and each weight's gradient is that of its cell."""
     if not has_gradient(weights, values, options):
-        return None
+        return derivative_of_held(held)
     dtype = weights.dtype
+    if held is not None:  # It decides the dtype, also of a tangent.
+        options["dtype"] = held.dtype
 
     def backward(gradient: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-        (rows, row_count), bins = _rows(indices, dense_shape), values.long()
-        is_counted = is_below(rows, row_count) & is_below(bins, size)
-        return gathered(gradient.flatten(), rows * size + bins, is_counted).to(dtype)
+        cells, is_counted = _cells(indices, values, dense_shape, size)
+        return gathered(gradient.flatten(), [cells], is_counted).to(dtype)
 
     def forward(tangent: Tensor, indices: Tensor, values: Tensor) -> Tensor:
         return torch.ops.cannops.sparse_bincount.default(
             indices, values, dense_shape, size, tangent, **options
         )
 
-    return Derivative(weights, backward, forward, (indices, values))
+    return Derivative(weights, backward, forward, (indices, values), held)
 
 
-register("sparse_bincount", cannops.sparse_bincount, _fake, _batched, _derivative)
+register("sparse_bincount", _kernel, _fake, _batched, _derivative)
+register_in_place("sparse_bincount_", _kernel_in_place, _fake_in_place)

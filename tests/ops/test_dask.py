@@ -108,6 +108,56 @@ def test_a_tensor_may_be_resized_before_the_graph_runs():
     assert lazy.compute(scheduler="sync").tolist() == [2, 3]
 
 
+@pytest.mark.parametrize("chunks", [-1, 37])
+@pytest.mark.parametrize(
+    ("dtype", "options"),
+    [
+        ("f4", {}),
+        ("f8", {"precise": True}),
+        ("i2", {"dtype": "i4"}),
+        ("f4", {"binary_output": True, "dtype": bool}),
+    ],
+)
+def test_group_sums(chunks, dtype, options, rng):
+    values, weights = rng.integers(-1, 12, (2, 200), "i1"), rng.integers(-9, 9, (2, 200, 3, 5)).astype(dtype)
+    options = {"size": 11, "invalid": "drop", **options}
+    lazy = cannops.bincount(
+        da.from_array(values[0], chunks), da.from_array(weights[0], (50, 2, 5)), **options
+    )
+    assert_same(lazy.compute(scheduler="sync"), cannops.bincount(values[0], weights[0], **options))
+    lazy = cannops.bincount(da.from_array(values, (2, chunks)), da.from_array(weights, 2), axis=0, **options)
+    assert_same(computed(lazy), cannops.bincount(values, weights, axis=0, **options))
+
+
+@pytest.mark.parametrize(
+    "offsets", [[0, 100], [3, 3, 10, 11, 11, 60, 90, 90], [0, 20, 40, 100, 100], [7, 7], [5]]
+)
+def test_ragged_rows_in_any_chunks(offsets, rng):
+    values, weights = rng.integers(0, 9, 100), rng.standard_normal((100, 2))
+    options = {"size": 8, "offsets": offsets, "deterministic": True}
+    for chunks in (-1, 20, 7):
+        lazy = da.from_array(values, chunks)
+        assert_same(computed(cannops.bincount(lazy, **options)), cannops.bincount(values, **options))
+        assert_same(
+            computed(cannops.bincount(lazy, weights, **options)), cannops.bincount(values, weights, **options)
+        )
+
+
+def test_sparse_output_has_csr_chunks(rng):
+    sparse = pytest.importorskip("scipy.sparse")
+    values = rng.integers(0, 10**9, 120)
+    for x, chunks, rows in [
+        (values, 25, {"offsets": [0, 30, 30, 41, 120]}),
+        (values.reshape(12, 10), (5, 10), {"axis": 1}),
+        (values, -1, {}),
+    ]:
+        options = {"size": 10**9, "sparse_output": True, **rows}
+        result = computed(cannops.bincount(da.from_array(x, chunks), x % 7, **options))
+        assert sparse.issparse(result) and (result != cannops.bincount(x, x % 7, **options)).nnz == 0
+    with pytest.raises(ValueError, match="each row must be in one chunk"):
+        cannops.bincount(da.from_array(values, 25), size=9, sparse_output=True)
+
+
 def test_refusals():
     x = da.from_array(np.array([0, 1, 2, -1]), 2)
     for call, error, message in [
@@ -117,6 +167,15 @@ def test_refusals():
             lambda: cannops.bincount(da.ones((4, 4), dtype=int, chunks=2), size=3, axis=1),
             ValueError,
             "one chunk",
+        ),
+        (lambda: cannops.bincount(x, size=3, out=np.zeros(3), accumulate=True), TypeError, "result is lazy"),
+        (lambda: cannops.bincount(x, size=3, offsets=x), TypeError, r"offsets.compute\(\)"),
+        (lambda: cannops.bincount(x, size=3, offsets=[0, 5]), ValueError, r"offsets\[1\] is 5"),
+        (lambda: cannops.bincount(x[x > 0], size=3, offsets=[0, 1]), ValueError, "compute_chunk_sizes"),
+        (
+            lambda: cannops.bincount(x, x[:, None], size=3).compute(scheduler="sync"),
+            ValueError,
+            r"x\[1\] is -1",
         ),
         (lambda: cannops.bincount(x, x[:3], size=3), ValueError, "weights"),
         (lambda: cannops.bincount(x / 2, size=3), TypeError, "dtype of x"),

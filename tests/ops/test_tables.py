@@ -59,6 +59,35 @@ def test_the_advice_names_methods_that_exist():
         assert cannops.bincount(getattr(column, drop)()).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical(list("abb")),
+        pd.Series(list("abb"), dtype="category"),
+        pd.CategoricalIndex(list("abb")),
+        pd.cut(pd.Series([0.5, 1.5, 1.6]), [0, 1, 2]),
+        pd.Series(pd.arrays.ArrowExtensionArray(pa.array(list("abb")).dictionary_encode())),
+        pl.Series(list("abb"), dtype=pl.Enum(["a", "b"])),
+        pl.Series(list("abb"), dtype=pl.Categorical),
+        pa.array(list("abb")).dictionary_encode(),
+        pa.chunked_array([pa.array(list(part)).dictionary_encode() for part in ("ab", "b")]),
+    ],
+    ids=lambda column: type(column).__name__,
+)
+def test_a_categorical_column_is_told_how_to_pass_its_codes(column):
+    for call in (cannops.bincount, cannops.BincountAccumulator(2).update):
+        with pytest.raises(TypeError, match=r"x is categorical.*pass its codes") as caught:
+            call(column)
+    codes = eval(str(caught.value).rpartition(", ")[2], {"x": column})
+    assert sorted(filter(None, cannops.bincount(codes).tolist())) == [1, 2]
+
+
+def test_categories_that_are_integers_are_counted_as_those():
+    assert cannops.bincount(pd.Categorical([3, 1, 3])).tolist() == [0, 1, 0, 2]
+    with pytest.raises(TypeError, match="pass its codes"):
+        cannops.bincount(pd.Categorical(["a", None]))
+
+
 def test_a_null_among_floats_is_nan():
     for column in (
         pd.Series([0.0, None], dtype="Float64"),

@@ -1,5 +1,6 @@
 """Sparse matrices of SciPy and PyTorch, as they are stored."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from cannops._base.arrays import as_array, is_tensor
 from cannops._base.arrays.tensors import check_readable
-from cannops._base.dtypes import Array
+from cannops._base.dtypes import Array, DType
+from cannops._base.extras import import_extra
 
 
 @dataclass(frozen=True)
@@ -60,3 +62,24 @@ def stored_weights(weights: Any, matrix: StoredEntries) -> Array:
     if not (same_form and all(map(np.array_equal, stored.positions, matrix.positions))):
         raise ValueError("sparse weights must store the same entries as x, in the same format and order")
     return stored.values
+
+
+def check_csr_dtype(dtype: DType) -> None:
+    """Raises unless SciPy is installed, and has sparse arrays of this dtype."""
+    _scipy_sparse()
+    if dtype.kind not in "biu" and dtype.itemsize == 2:
+        raise TypeError(f"SciPy has no sparse arrays of {dtype}; pass dtype=float32, or tensors")
+
+
+def csr_matrix(row_starts: Any, columns: Any, values: Any, shape: tuple[int, int]) -> Any:
+    """Returns a SciPy array or a tensor, without a copy. In each row the columns must rise."""
+    if is_tensor(values):
+        make = sys.modules["torch"].sparse_csr_tensor
+        return make(row_starts, columns, values, shape, device="cpu", check_invariants=False)
+    matrix = _scipy_sparse().csr_array((values, columns, row_starts), shape=shape)
+    matrix.has_canonical_format = True
+    return matrix
+
+
+def _scipy_sparse() -> Any:
+    return import_extra("scipy.sparse", "sparse", "sparse_output=True")

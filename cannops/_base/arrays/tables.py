@@ -14,6 +14,7 @@ from cannops._base.arrays.libraries import is_instance
 from cannops._base.dtypes import Array
 
 _FLOAT_TYPE = re.compile("float|double", re.IGNORECASE)
+_INTEGER_TYPE = re.compile(r"u?int\d|bool", re.IGNORECASE)
 
 
 def is_column(obj: object) -> bool:
@@ -52,6 +53,27 @@ def column_values(column: Any, name: str) -> Array:
         drop = next(method for method in ("dropna", "drop_nulls", "drop_null") if hasattr(column, method))
         raise TypeError(f"{name} has missing values; pass {name}.{fill}(value) or {name}.{drop}()")
     return values
+
+
+def check_not_coded(column: Any, name: str) -> None:
+    """Raises a TypeError for a categorical or dictionary column whose categories are not integers."""
+    kind = getattr(column, "dtype", None)
+    if is_instance(kind, "pandas", "CategoricalDtype"):
+        categories = column.dtype.categories.dtype
+        codes = f"{name}.cat.codes" if is_instance(column, "pandas", "Series") else f"{name}.codes"
+    elif is_instance(column, "polars", "Series") and is_instance(kind, "polars", "Categorical", "Enum"):
+        categories, codes = "string", f"{name}.to_physical()"
+    elif is_instance(kind := getattr(kind, "pyarrow_dtype", None), "pyarrow", "DictionaryType"):
+        categories, codes = kind.value_type, f"{name}.factorize()[0]"  # type: ignore[union-attr]
+    elif is_instance(getattr(column, "type", None), "pyarrow", "DictionaryType"):
+        chunked = is_instance(column, "pyarrow", "ChunkedArray")
+        categories, codes = column.type.value_type, f"{name}{'.combine_chunks()' * chunked}.indices"
+    else:
+        return
+    if not _INTEGER_TYPE.match(str(categories)):
+        raise TypeError(
+            f"{name} is categorical, with categories of {categories}; pass its codes, {codes}"
+        ) from None
 
 
 def _null_count(column: Any) -> int:

@@ -1,7 +1,8 @@
 # Columns of entries: the values, the weights or the rows of a bincount, in whatever memory the caller has them.
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
+from cannops._ext.core.numbers cimport I16, I32, I8, U16, U32, U8, Kind, integer
 from cannops._ext.core.operands cimport Operand
 from cannops._ext.core.strided cimport CopyAxis, copy_plane, swap_bytes
 
@@ -17,6 +18,21 @@ cdef struct Column:
     int64_t run
     int outer_rank  # If it is 0, all entries are `stride` apart.
     const Step* outer  # The run's own axis is just before it, at outer[-1].
+
+cdef struct Indices:  # A packed array of int32 or int64, as CSR has them.
+    char* data
+    bint wide
+
+
+cdef inline int64_t index_at(Indices indices, int64_t i) noexcept nogil:
+    return (<const int64_t*>indices.data)[i] if indices.wide else (<const int32_t*>indices.data)[i]
+
+
+cdef inline void set_index(Indices indices, int64_t i, int64_t index) noexcept nogil:
+    if indices.wide:
+        (<int64_t*>indices.data)[i] = index
+    else:
+        (<int32_t*>indices.data)[i] = <int32_t>index
 
 
 cdef inline const char* run_address(const Column* column, int64_t run_index) noexcept nogil:
@@ -66,16 +82,45 @@ cdef inline void gather(const Column* column, int64_t start, int64_t n, char* to
         to, start, n = to + runs * count * item, start + runs * count, n - runs * count
 
 
+cdef inline void make_native(const Column* column, char* gathered, int64_t n) noexcept nogil:
+    """Puts n copied entries into this machine's byte order, and makes every true bool a 1."""
+    cdef int64_t i
+    if column.operand.swapped:
+        swap_bytes(gathered, column.operand.item, n)
+    if column.boolean:
+        for i in range(n):
+            (<uint8_t*>gathered)[i] = min((<uint8_t*>gathered)[i], <uint8_t>1)
+
+
 cdef inline const char* fetch(const Column* column, int64_t start, int64_t n, uint64_t* buffer) noexcept nogil:
     """Returns n entries as a packed, native run: where they lie, or else in `buffer`."""
     cdef const char* packed = packed_entries(column, start, n)
-    cdef int64_t i
     if packed:
         return packed
     gather(column, start, n, <char*>buffer)
-    if column.operand.swapped:
-        swap_bytes(<char*>buffer, column.operand.item, n)
-    if column.boolean:
-        for i in range(n):
-            (<uint8_t*>buffer)[i] = min((<uint8_t*>buffer)[i], <uint8_t>1)
+    make_native(column, <char*>buffer, n)
     return <const char*>buffer
+
+
+cdef inline void widen_run(const integer* run, int64_t n, uint64_t* wide) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        wide[i] = <uint64_t>run[i]
+
+
+cdef inline void widen_integers(const char* run, Kind kind, int64_t n, uint64_t* wide) noexcept nogil:
+    """Copies a packed run into 64 bits. A negative number becomes 2^63 or more."""
+    if kind == U8:
+        widen_run(<const uint8_t*>run, n, wide)
+    elif kind == I8:
+        widen_run(<const int8_t*>run, n, wide)
+    elif kind == U16:
+        widen_run(<const uint16_t*>run, n, wide)
+    elif kind == I16:
+        widen_run(<const int16_t*>run, n, wide)
+    elif kind == U32:
+        widen_run(<const uint32_t*>run, n, wide)
+    elif kind == I32:
+        widen_run(<const int32_t*>run, n, wide)
+    else:
+        widen_run(<const uint64_t*>run, n, wide)

@@ -9,7 +9,7 @@ from libc.string cimport memcpy
 from cannops._ext.bincount.columns cimport Column, packed_entries
 from cannops._ext.bincount.entries cimport common_row
 from cannops._ext.bincount.job cimport (
-    COUNT, DOUBLE_SUM, FLOAT_SUM, LIMBS, MARK, BincountJob, Cell, Window, cell_bytes, run_end,
+    COUNT, DOUBLE_SUM, FLOAT_SUM, LIMBS, MARK, BincountJob, Cell, Window, cell_bytes, has_groups, run_end,
 )
 from cannops._ext.bincount.tables cimport COPIES, Table
 from cannops._ext.core.lookahead cimport prefetch_bytes
@@ -176,7 +176,7 @@ cdef inline void add_words(const word* _word, Cell cell, Stretches* work) noexce
 
 cdef inline bint can_add_directly(const BincountJob* job, const Window* window) noexcept nogil:
     cdef Kind weight_kind = F32 if job.cell == FLOAT_SUM else F64
-    if window.first_column or job.cell == LIMBS or job.cell == MARK:
+    if window.first_column or job.cell == LIMBS or job.cell == MARK or job.source or has_groups(job):
         return False
     if window.interleaved and (window.rows > STRETCH or window.rows % UNROLLED):
         return False

@@ -6,7 +6,7 @@
 cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from cannops._ext.bincount.columns cimport Column, entry_address, fetch
+from cannops._ext.bincount.columns cimport Column, entry_address, fetch, index_at
 from cannops._ext.bincount.job cimport (
     BLOCK, EQUAL, LISTED, LONG_RUN, NEGATIVE_VALUE, OFFSETS, ONE_ROW, ROW_OUTSIDE, VALUE_OUTSIDE, BincountJob, Window,
 )
@@ -111,7 +111,7 @@ cdef inline int64_t row_start(const BincountJob* job, int64_t row, int64_t low, 
     if job.row_source == EQUAL:
         return row * job.values.run
     if job.row_source == OFFSETS:
-        return job.row_starts[row]
+        return index_at(job.row_starts, row)
     while row and low < high:
         middle = low + (high - low) // 2
         if listed_row(job, middle) < row:
@@ -128,21 +128,26 @@ cdef inline int64_t row_of(const BincountJob* job, int64_t entry) noexcept nogil
         return entry // job.values.run
     while high - low > 1:
         middle = low + (high - low) // 2
-        if job.row_starts[middle] <= entry:
+        if index_at(job.row_starts, middle) <= entry:
             low = middle
         else:
             high = middle
     return low
 
 
+cdef inline int64_t row_end(const BincountJob* job, int64_t row) noexcept nogil:
+    """Returns where a row's entries end, where rows are consecutive."""
+    return (row + 1) * job.values.run if job.row_source == EQUAL else index_at(job.row_starts, row + 1)
+
+
 cdef inline void spell_out_rows(const BincountJob* job, const Window* window, int64_t start, int64_t n,
                                 uint32_t dump, uint32_t* rows) noexcept nogil:
     """Writes consecutive rows as read_offsets writes listed ones. It may write 8 more than n."""
-    cdef int64_t row = row_of(job, start), length = job.values.run
+    cdef int64_t row = row_of(job, start)
     cdef int64_t i, end, done = 0
     cdef uint32_t offset
     while done < n:
-        end = min(((row + 1) * length if job.row_source == EQUAL else job.row_starts[row + 1]) - start, n)
+        end = min(row_end(job, row) - start, n)
         offset = row - window.first_row if 0 <= row - window.first_row < window.rows else dump
         while done < end:
             for i in range(8):

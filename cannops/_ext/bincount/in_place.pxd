@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from cannops._ext.bincount.columns cimport fetch
 from cannops._ext.bincount.entries cimport read_offsets
-from cannops._ext.bincount.job cimport BLOCK, COUNT, DOUBLE_SUM, FLOAT_SUM, ONE_ROW, BincountJob
+from cannops._ext.bincount.job cimport BLOCK, COUNT, DOUBLE_SUM, FLOAT_SUM, ONE_ROW, BincountJob, has_groups
 from cannops._ext.bincount.options cimport AUTOMATIC, IN_PLACE, Outcome
 from cannops._ext.core.convert cimport as_doubles, as_floats
 from cannops._ext.core.machine cimport FloatMode, enter_ieee_mode, leave_ieee_mode
@@ -22,7 +22,8 @@ cdef inline bint suits_in_place(const BincountJob* job) noexcept nogil:
     cdef bint is_brief = job.tuning.strategy == AUTOMATIC and job.tiling.num_values <= BRIEF_WORK
     return (
         (is_brief or job.tuning.strategy == IN_PLACE) and job.row_source == ONE_ROW
-        and job.size <= job.tuning.window_bins
+        and job.size <= job.tuning.window_bins and not has_groups(job) and not job.source
+        and not (job.accumulates and job.cell == COUNT)  # That could overflow.
         and (job.out.kind == I64 if job.cell == COUNT else job.out.kind == F32 if job.cell == FLOAT_SUM
              else job.cell == DOUBLE_SUM)
     )

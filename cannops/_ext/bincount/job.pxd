@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from cannops._ext.bincount.columns cimport Column, interleave
+from cannops._ext.bincount.columns cimport Column, Indices, interleave
 from cannops._ext.bincount.limbs cimport CARRY_PLANES, EXTRA_PLANES, LimbFormat
 from cannops._ext.bincount.options cimport Limits, Outcome
 from cannops._ext.core.operands cimport Operand
@@ -32,12 +32,20 @@ cdef struct Totals:  # An accumulator's sums.
     LimbFormat form
     bint subtracts  # The job's sums are taken off.
 
+cdef struct Groups:
+    # Weights with trailing axes give each bin a vector of `width` sums. A pass over the entries takes a strip of it.
+    int64_t width
+    int64_t strip_start, strip
+    bint is_matrix  # The weights have one stride from entry to entry, and one from component to component.
+    int64_t entry_stride
+
 cdef struct BincountJob:
     SparseBincountTilingData tiling
     # What only the CPU takes:
-    Column values, weights, rows
+    Column values, weights, rows  # The weights of entry i begin at i * groups.width.
+    Groups groups
     RowSource row_source
-    const int64_t* row_starts
+    Indices row_starts
     bint transposed  # Neighbours in memory belong to neighbouring EQUAL rows, as along the first axis of a matrix.
     int64_t row_count, size
     bint fitting  # `size` is only a guess, and the result will end at the largest value.
@@ -45,7 +53,12 @@ cdef struct BincountJob:
     LimbFormat form
     bint ordered
     bint interruptible
-    Operand out  # It starts as zeros.
+    Operand out  # It starts as zeros, unless the job accumulates.
+    bint accumulates
+    bint out_is_bool
+    # A job with a `source` has one row, whose bins are those of the source that this CSR pattern lists.
+    const BincountJob* source
+    Indices pattern_starts, pattern_bins
     Totals totals  # If it has limbs, it takes the sums in place of `out`.
     int64_t scratch_limit  # In bytes.
     Limits tuning
@@ -71,6 +84,22 @@ cdef inline int planes_in_use(const BincountJob* job, bint carried) noexcept nog
 cdef inline int64_t weight_bytes(const BincountJob* job) noexcept nogil:
     """Returns the size of a weight, or 0 if the job reads none."""
     return 0 if job.cell == COUNT or job.cell == MARK else job.weights.operand.item
+
+
+cdef inline bint has_groups(const BincountJob* job) noexcept nogil:
+    return job.groups.width > 1
+
+
+cdef inline bint is_seeded(const BincountJob* job) noexcept nogil:
+    """Tells whether the sums go on from `out`. Exact ones take it in at the end instead."""
+    return job.accumulates and (job.cell == FLOAT_SUM or job.cell == DOUBLE_SUM)
+
+
+cdef inline int64_t payload_bytes(const BincountJob* job) noexcept nogil:
+    """Returns what PARTITION keeps beside an entry's key: its weight, or its number if it has a vector of them."""
+    if has_groups(job):
+        return 4 if job.tiling.num_values < job.tuning.count_limit else 8
+    return weight_bytes(job)
 
 
 cdef inline int64_t window_bins(const Window* window) noexcept nogil:

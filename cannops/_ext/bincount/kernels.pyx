@@ -3,16 +3,19 @@
 cimport numpy as cnp
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport INT32_MAX, int8_t, int64_t, uint32_t
-from libc.stdlib cimport llabs
 from libc.string cimport memcpy, memset
 
-from cannops._ext.bincount.columns cimport Column, Step
+from cannops._ext.bincount.arguments cimport (
+    Axes, add_leading_axes, column_of, count_input, elements_in, flatten_weights, groups_of, indices_of,
+    starts_with_shape, take_entries_in_order, take_listed_rows, take_values,
+)
+from cannops._ext.bincount.columns cimport Column
 from cannops._ext.bincount.direct cimport FEW_BINS
 from cannops._ext.bincount.entries cimport read_offsets, row_start
 from cannops._ext.bincount.in_place cimport count_in_place, suits_in_place
 from cannops._ext.bincount.job cimport (
     COUNT, DOUBLE_SUM, EQUAL, FLOAT_SUM, LIMBS, LISTED, MARK, NEGATIVE_VALUE, OFFSETS, ONE_ROW, OVERFLOW, ROW_OUTSIDE,
-    BincountJob, Totals, Window, first_bin, place_window, weight_bytes, window_bins,
+    BincountJob, Groups, Totals, Window, first_bin, has_groups, place_window, weight_bytes, window_bins,
 )
 from cannops._ext.bincount.limbs cimport CARRY_PLANES, EXTRA_PLANES, LimbFormat, any_exponents, limb_format
 from cannops._ext.bincount.options cimport (
@@ -21,7 +24,7 @@ from cannops._ext.bincount.options cimport (
 from cannops._ext.bincount.partition cimport count_by_partition
 from cannops._ext.bincount.schedule cimport (
     BINCOUNT_GRAIN, CACHED_TABLE_BYTES, ROWS_PER_THREAD, SAMPLES, SAMPLE_LENGTH, choose_schedule, repays_a_scan,
-    rows_look_sorted,
+    rows_look_sorted, widest_strip,
 )
 from cannops._ext.bincount.strategies cimport (
     Counting, SmallScratch, count_by_rows, fill_private_tables, findings_of, make_tables, sum_private_tables,
@@ -32,12 +35,14 @@ from cannops._ext.core.numbers cimport F64, I8, Kind, ceil_div, is_integer, part
 from cannops._ext.core.operands cimport Operand, kind_of, operand_of, size_of
 from cannops._ext.core.structs cimport SparseBincountTilingData
 from cannops._ext.core.threads cimport Worker, share_out, team_size
-from cannops._ext.core.walk cimport MAX_AXES
 from cannops._ext.extremes.scan cimport Extremes, find_extremes
 
 cnp.import_array()
 
-__all__ = ["bincount", "bincount_fitting", "totals_merge", "totals_planes", "totals_store", "totals_update"]
+__all__ = [
+    "bincount", "bincount_fitting", "bincount_into_pattern", "totals_merge", "totals_planes", "totals_store",
+    "totals_update",
+]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
@@ -47,9 +52,6 @@ cdef enum:
     FITTING_BINS = 1 << 12  # For fewer values, a result of more bins is not small.
     FITTING_HEADROOM = 2  # A guessed size is so many times the largest sampled value.
     FITTING_ENTRIES_PER_BIN = 16  # With fewer, a scan of the values costs less than the bins that are guessed.
-
-cdef struct Axes:  # Those of the values and of the weights: the counted one, then the others from the last.
-    Step steps[2][MAX_AXES]
 
 cdef int8_t ONE = 1
 cdef Tuning DEFAULT_TUNING = Tuning()
@@ -64,7 +66,8 @@ cdef void start_counting(Counting* run, const BincountJob* job, const Window* wi
 
 cdef void clear_some_bins(void* context, int64_t task, Worker* _worker) noexcept nogil:
     cdef const Counting* run = <const Counting*>context
-    cdef int64_t item = run.job.out.item, start = part_start(window_bins(&run.window), run.tasks, task)
+    cdef int64_t item = run.job.out.item * run.job.groups.width
+    cdef int64_t start = part_start(window_bins(&run.window), run.tasks, task)
     cdef int64_t stop = part_start(window_bins(&run.window), run.tasks, task + 1)
     memset(run.job.out.data + (first_bin(run.job, &run.window) + start) * item, 0, (stop - start) * item)
 
@@ -96,28 +99,25 @@ cdef int count_window(const BincountJob* job, const Window* window, bint rows_in
 cdef int64_t window_count(const BincountJob* job, int64_t most_rows) noexcept:
     """Returns into how many windows to cut the rows. A few long rows go apart, so that their tables stay small."""
     cdef int64_t count = ceil_div(job.row_count, most_rows)
-    cdef int64_t threads = team_size(job.tiling.num_values, BINCOUNT_GRAIN)
+    cdef int64_t work = job.tiling.num_values * job.groups.strip, threads = team_size(work, BINCOUNT_GRAIN)
     if job.row_source == LISTED or job.transposed or job.ordered or job.row_count >= ROWS_PER_THREAD * threads:
         return count
-    return max(count, min(job.row_count, job.tiling.num_values // (threads * WINDOW_GRAINS * BINCOUNT_GRAIN)))
+    return max(count, min(job.row_count, work // (threads * WINDOW_GRAINS * BINCOUNT_GRAIN)))
 
 
-cdef int run_bincount(const BincountJob* job) except -1:
+cdef int count_strip(const BincountJob* job) except -1:
     """Returns its findings. With several windows, ROW_OUTSIDE may be about a row of another window."""
     cdef Window window
     cdef int64_t entries = job.tiling.num_values, columns = min(job.size, job.tuning.window_bins)
     cdef int64_t count, index, row, end_row, start = 0, stop = entries
     cdef bint rows_in_order = job.row_source != ONE_ROW and columns == job.size
     cdef int findings = 0
-    if entries == 0:
-        return 0
-    if job.row_count == 0 or job.size == 0:
-        return NEGATIVE_VALUE | ROW_OUTSIDE  # Nothing has been read, so either may be.
-    if suits_in_place(job):
-        return count_in_place(job)
     count = 1 if job.row_count == 1 else window_count(job, job.tuning.window_bins // columns)
-    if job.row_source == LISTED:
-        rows_in_order = rows_in_order and count == 1 and rows_look_sorted(job)
+    if job.row_source == LISTED:  # If the guess is wrong, the bins are cleared, and must have held nothing else.
+        rows_in_order = (
+            rows_in_order and count == 1 and not job.accumulates and not job.groups.strip_start
+            and rows_look_sorted(job)
+        )
     for index in range(count):
         row, end_row = part_start(job.row_count, count, index), part_start(job.row_count, count, index + 1)
         if job.row_source == EQUAL or job.row_source == OFFSETS:
@@ -131,70 +131,46 @@ cdef int run_bincount(const BincountJob* job) except -1:
     return findings
 
 
-cdef Column column_of(cnp.ndarray array) noexcept:
-    """Returns the column of an array's last axis."""
-    cdef int last = array.ndim - 1
-    return Column(operand_of(array), array.descr.type_num == cnp.NPY_BOOL, array.strides[last], array.shape[last], 0,
-                  NULL)
-
-
-cdef void add_leading_axes(BincountJob* job, Axes* axes, cnp.ndarray values, cnp.ndarray weights) noexcept:
-    """Leads the columns through the axes before the counted one, which it makes as few as can be."""
-    cdef Column* columns[2]
-    cdef Step* last
-    cdef int axis, k, rank = 0, count = 1 if weights is None else 2
-    cdef cnp.npy_intp* strides[2]
-    cdef bint continues
-    columns[0], columns[1] = &job.values, &job.weights
-    strides[0], strides[1] = values.strides, values.strides if weights is None else weights.strides
-    for k in range(count):
-        axes.steps[k][0] = Step(columns[k].run, columns[k].stride)
-    for axis in range(values.ndim - 2, -1, -1):
-        if values.shape[axis] == 1:
-            continue
-        continues = rank > 0
-        for k in range(count):
-            continues &= strides[k][axis] == axes.steps[k][rank].length * axes.steps[k][rank].stride
-        rank += not continues
-        for k in range(count):
-            last = &axes.steps[k][rank]
-            last[0] = Step(last.length * values.shape[axis], last.stride) if continues else Step(
-                values.shape[axis], strides[k][axis]
-            )
-    job.transposed = rank > 0 and 0 < llabs(axes.steps[0][1].stride) < llabs(job.values.stride)
-    for k in range(count):
-        columns[k].outer, columns[k].outer_rank = &axes.steps[k][1], rank
-        if rank == 1 and not job.transposed and columns[k].outer[0].stride == columns[k].run * columns[k].stride:
-            columns[k].outer_rank = 0
+cdef int run_bincount(BincountJob* job) except -1:
+    """Returns its findings."""
+    cdef Groups* groups = &job.groups
+    cdef int64_t strip
+    cdef int findings = 0
+    if job.tiling.num_values == 0:
+        return 0
+    if job.row_count == 0 or job.size == 0 or groups.width == 0:
+        return NEGATIVE_VALUE | ROW_OUTSIDE  # Nothing has been read, so either may be.
+    if suits_in_place(job):
+        return count_in_place(job)
+    strip = widest_strip(job)
+    while groups.strip_start < groups.width:
+        groups.strip = min(strip, groups.width - groups.strip_start)
+        findings |= count_strip(job)
+        groups.strip_start += strip
+    return findings
 
 
 cdef void start_job(BincountJob* job, Tuning tuning) noexcept:
     """Starts a job of one row, whose bins and destination are still to come."""
     memset(job, 0, sizeof(BincountJob))
     job.row_count, job.interruptible, job.scratch_limit = 1, True, SCRATCH_ALLOWANCE
+    job.groups = groups_of(1)
     job.tuning = (DEFAULT_TUNING if tuning is None else tuning).limits
     if tuning is not None:
         job.outcome = &tuning.outcome
-
-
-cdef void count_input(BincountJob* job, cnp.ndarray array) noexcept:
-    """Lets the job take as much scratch memory as this input has."""
-    job.scratch_limit += size_of(array) * cnp.PyArray_ITEMSIZE(array)
 
 
 cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
     """Fills in the columns, along the arrays' last axis, and the cell. The job has its bins and its result's kind."""
     cdef Extremes exponents
     cdef Kind kind
-    job.tiling = SparseBincountTilingData(size_of(values), 1, 1)
-    job.values = column_of(values)
-    count_input(job, values)
+    take_values(job, values)
     if summation == BINARY or (weights is None and job.tiling.num_values < job.tuning.count_limit):
         job.cell = MARK if summation == BINARY else COUNT
         return 0
     if weights is None:
         job.weights = Column(Operand(<char*>&ONE, 1, I8, False, True), False, 0, 0, 0, NULL)
-    elif cnp.PyArray_SAMESHAPE(values, weights):
+    elif starts_with_shape(weights, values) and size_of(weights) == size_of(values) * job.groups.width:
         job.weights = column_of(weights)
         count_input(job, weights)
     else:
@@ -219,39 +195,73 @@ cdef int verdicts(int findings) noexcept:
     return invalid | (OVERFLOWED if findings & OVERFLOW else 0)
 
 
-def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
-             cnp.ndarray rows=None, cnp.ndarray row_starts=None, bytes blob=None, Tuning tuning=None):
-    """Counts along the last axis of `values` into `out`, which is zeroed, native and packed, with the bins last.
+cdef int take_result(BincountJob* job, cnp.ndarray out, cnp.ndarray values, cnp.ndarray weights,
+                     bint accumulates) except -1:
+    """Takes the rows, the bins and the components from the axes of `out`."""
+    cdef int trailing = 0 if weights is None else weights.ndim - values.ndim
+    cdef int bins_axis = out.ndim - 1 - trailing
+    if trailing < 0 or bins_axis < 0:
+        raise ValueError("weights have too few or too many axes")
+    job.out, job.out_is_bool, job.accumulates = operand_of(out), out.descr.type_num == cnp.NPY_BOOL, accumulates
+    job.row_count, job.size = elements_in(out, 0, bins_axis), out.shape[bins_axis]
+    job.groups = groups_of(elements_in(out, bins_axis + 1, out.ndim))
+    return 0
 
-    The other axes of `values` are those of `out`. Or `values` is 1-D and `out` a matrix, and an entry's row comes
-    from `rows`, or from `row_starts` (packed int64, checked by the caller). `blob`, a SparseBincountTilingData that
-    the caller has checked, says how many entries to read and how far apart their rows are.
+
+def bincount(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
+             cnp.ndarray rows=None, cnp.ndarray row_starts=None, bint accumulates=False, bytes blob=None,
+             Tuning tuning=None):
+    """Counts along the last axis of `values` into `out`, which is native and packed, and zeroed unless it accumulates.
+
+    `out` has the other axes of `values`, the bins, and any further axes of `weights`. Or `values` is 1-D and `out` has
+    an axis of rows, and an entry's row comes from `rows`, or from `row_starts` (packed int32 or int64, checked by the
+    caller). `blob`, a SparseBincountTilingData that the caller has checked, says how many entries to read and how far
+    apart their rows are.
 
     Returns the bits of a Verdict.
     """
     cdef BincountJob job
     cdef Axes axes
-    cdef int k
     start_job(&job, tuning)
-    job.out, job.size = operand_of(out), out.shape[out.ndim - 1]
-    for k in range(out.ndim - 1):
-        job.row_count *= out.shape[k]
+    take_result(&job, out, values, weights, accumulates)
     take_entries(&job, values, weights, summation)
     if blob is not None:
         if len(blob) != sizeof(SparseBincountTilingData):
             raise ValueError("blob is not a SparseBincountTilingData")
         memcpy(&job.tiling, <const char*>blob, sizeof(SparseBincountTilingData))
-    if rows is not None:
-        job.row_source, job.rows = LISTED, column_of(rows)
-        job.rows.stride *= job.tiling.indices_col_num if job.tiling.num_values > 1 else 1
-        count_input(&job, rows)
-    elif row_starts is not None:
-        job.row_source, job.row_starts = OFFSETS, <const int64_t*>row_starts.data
-    elif job.row_count * job.values.run != job.tiling.num_values and blob is None:
-        raise ValueError("values and out differ in their rows")
-    elif job.row_count > 1:
-        job.row_source = EQUAL
-        add_leading_axes(&job, &axes, values, weights if weight_bytes(&job) else None)
+    if weights is not None and weights.ndim > values.ndim and weight_bytes(&job):
+        flatten_weights(&job, &axes, weights, values.ndim)
+        weights = None
+    if not take_listed_rows(&job, rows, row_starts):
+        if job.row_count * job.values.run != job.tiling.num_values and blob is None:
+            raise ValueError("values and out differ in their rows")
+        if job.row_count > 1:
+            job.row_source = EQUAL
+            add_leading_axes(&job, &axes, values, weights if weight_bytes(&job) else None,
+                             not has_groups(&job) and not job.weights.outer)
+    return verdicts(run_bincount(&job))
+
+
+def bincount_into_pattern(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None,
+                          Summation summation, cnp.ndarray rows, cnp.ndarray row_starts, bint accumulates,
+                          cnp.ndarray pattern_starts not None, cnp.ndarray pattern_bins not None, Tuning tuning=None):
+    """Does what `bincount` does, for just the bins that a CSR pattern lists. `out` has those in place of its rows.
+
+    If the pattern has one row, that has all the values, whatever their axes.
+    """
+    cdef BincountJob job, source
+    cdef Axes axes
+    start_job(&source, None)
+    take_entries_in_order(&source, &axes, values, rows, row_starts, pattern_starts.shape[0] - 1)
+    start_job(&job, tuning)
+    take_result(&job, out, values, weights, accumulates)
+    if job.row_count != 1 or job.size != pattern_bins.shape[0]:
+        raise ValueError("out and the pattern differ in their bins")
+    take_entries(&job, values, weights, summation)
+    if weights is not None and weight_bytes(&job):
+        flatten_weights(&job, &axes, weights, values.ndim)
+    job.source, job.values = &source, source.values
+    job.pattern_starts, job.pattern_bins = indices_of(pattern_starts), indices_of(pattern_bins)
     return verdicts(run_bincount(&job))
 
 

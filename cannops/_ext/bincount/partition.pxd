@@ -1,18 +1,23 @@
 # Bincount's PARTITION strategy. Each thread distributes its part of the entries to a bucket for each range of
 # bins. A bucket is a list of chunks, which needs no counting pass. Each range then reads its buckets part by part,
-# and so in input order.
+# and so in input order. An entry with a vector of weights leaves them where they are, and brings its number.
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
-from cannops._ext.bincount.columns cimport fetch
-from cannops._ext.bincount.entries cimport read_keys
-from cannops._ext.bincount.job cimport BLOCK, BincountJob, Window, block_end, first_bin, weight_bytes, window_bins
-from cannops._ext.bincount.results cimport flush_own
-from cannops._ext.bincount.schedule cimport CURSOR_BYTES, KEY_BYTES, LEDGER_BYTES, LINK_BYTES, SPARSE, Schedule
+from cannops._ext.bincount.columns cimport fetch, widen_integers
+from cannops._ext.bincount.groups cimport add_vectors
+from cannops._ext.bincount.job cimport (
+    BLOCK, BincountJob, Window, block_end, first_bin, has_groups, payload_bytes, window_bins,
+)
+from cannops._ext.bincount.pattern cimport keys_of
+from cannops._ext.bincount.results cimport flush_own, seed
+from cannops._ext.bincount.schedule cimport (
+    CURSOR_BYTES, KEY_BYTES, LEDGER_BYTES, LINK_BYTES, SPARSE, Schedule, has_wide_bins,
+)
 from cannops._ext.bincount.strategies cimport Counting, scratch
 from cannops._ext.bincount.tables cimport Table, add_block
 from cannops._ext.core.machine cimport CACHE_LINE, trailing_zeros, unlikely
-from cannops._ext.core.numbers cimport ceil_div, part_start, word
+from cannops._ext.core.numbers cimport U32, U64, ceil_div, part_start, word
 from cannops._ext.core.threads cimport TASKS_PER_THREAD, Worker, share_out, should_stop
 
 cdef struct Buckets:  # One part's entries. Range r begins in chunk r; the last range takes dropped entries.
@@ -53,6 +58,20 @@ cdef inline void distribute(const word* weights, bint weighted, const uint32_t* 
         cursors[key >> range_bits] = cursor
 
 
+cdef inline const char* payloads(const BincountJob* job, const Window* window, int64_t start, int64_t n,
+                                 uint64_t* buffer) noexcept nogil:
+    cdef int64_t i
+    if not has_groups(job):
+        return fetch(&window.weights, start, n, buffer)
+    if payload_bytes(job) == 4:
+        for i in range(n):
+            (<uint32_t*>buffer)[i] = <uint32_t>(start + i)
+    else:
+        for i in range(n):
+            buffer[i] = start + i
+    return <const char*>buffer
+
+
 cdef inline void distribute_part(void* context, int64_t part, Worker* worker) noexcept nogil:
     cdef const Partition* partition = <const Partition*>context
     cdef const BincountJob* job = partition.run.job
@@ -61,7 +80,7 @@ cdef inline void distribute_part(void* context, int64_t part, Worker* worker) no
     cdef uint32_t keys[BLOCK]
     cdef uint64_t buffer[BLOCK]
     cdef const char* weights = NULL
-    cdef int64_t k, n, item = weight_bytes(job)
+    cdef int64_t k, n, item = payload_bytes(job)
     cdef int64_t start = window.start + part_start(window.stop - window.start, partition.parts, part)
     cdef int64_t stop = window.start + part_start(window.stop - window.start, partition.parts, part + 1)
     cdef int findings = 0
@@ -70,9 +89,9 @@ cdef inline void distribute_part(void* context, int64_t part, Worker* worker) no
         buckets.cursors[k] = k << partition.chunk_bits
     while start < stop and not should_stop(worker, BLOCK):
         n = block_end(job, window, start, stop) - start
-        findings |= read_keys(job, window, start, n, partition.ranges << partition.range_bits, keys)
+        findings |= keys_of(job, window, start, n, partition.ranges << partition.range_bits, keys)
         if item:
-            weights = fetch(&window.weights, start, n, buffer)
+            weights = payloads(job, window, start, n, buffer)
         if item == 0:
             distribute(<const uint8_t*>weights, False, keys, n, partition, &buckets)
         elif item == 1:
@@ -125,6 +144,16 @@ cdef inline uint32_t renumber(uint32_t* keys, int64_t n, uint32_t* numbers, uint
     return hit
 
 
+cdef inline void add_payloads(const BincountJob* job, Table* table, uint32_t* keys, const char* payloads,
+                              int64_t n) noexcept nogil:
+    cdef uint64_t entries[BLOCK]
+    if has_groups(job):
+        widen_integers(payloads, U32 if payload_bytes(job) == 4 else U64, n, entries)
+        add_vectors(job, table, keys, 0, entries, n)
+    else:
+        add_block(job, table, keys, payloads, n)
+
+
 cdef inline void count_range(const Partition* partition, int64_t bin_range, Worker* worker) noexcept nogil:
     cdef const Counting* run = partition.run
     cdef Table* table = &run.tables[worker.index]
@@ -132,10 +161,14 @@ cdef inline void count_range(const Partition* partition, int64_t bin_range, Work
     cdef uint32_t keys[BLOCK]
     cdef uint32_t* numbers = partition.ledgers + worker.index * 2 * run.schedule.table_bins
     cdef uint32_t* places = numbers + run.schedule.table_bins
-    cdef uint32_t hit = 0
-    cdef bint sparse = range_is_sparse(partition, bin_range)
+    cdef uint32_t hit_before, hit = 0
+    cdef bint sparse = has_wide_bins(run.job) or range_is_sparse(partition, bin_range)
     cdef int64_t i, n, chunk, start, stop, offset = bin_range << partition.range_bits
+    cdef int64_t first = first_bin(run.job, &run.window) + offset
+    cdef int64_t bins = min(run.schedule.table_bins, window_bins(&run.window) - offset)
     cdef int part
+    if not sparse:
+        seed(run.job, table, 0, bins, first, NULL)
     for part in range(partition.parts):
         buckets, chunk = &partition.part_buckets[part], bin_range
         while chunk >= 0:
@@ -145,14 +178,14 @@ cdef inline void count_range(const Partition* partition, int64_t bin_range, Work
                 for i in range(n):
                     keys[i] = buckets.keys[start + i]
                 if sparse:
-                    hit = renumber(keys, n, numbers, places, hit)
-                add_block(run.job, table, keys, buckets.weights + start * weight_bytes(run.job), n)
+                    hit_before, hit = hit, renumber(keys, n, numbers, places, hit)
+                    seed(run.job, table, hit_before, hit, first, places)
+                add_payloads(run.job, table, keys, buckets.weights + start * payload_bytes(run.job), n)
                 start += n
-                if should_stop(worker, n):
+                if should_stop(worker, n * run.job.groups.strip):
                     return
             chunk = chunk_after(partition, buckets, bin_range, chunk)
-    n = hit if sparse else min(run.schedule.table_bins, window_bins(&run.window) - offset)
-    flush_own(run.job, table, n, first_bin(run.job, &run.window) + offset, places if sparse else <uint32_t*>NULL)
+    flush_own(run.job, table, hit if sparse else bins, first, places if sparse else <uint32_t*>NULL)
     for i in range(hit):
         numbers[places[i]] = 0
 
@@ -170,7 +203,7 @@ cdef inline int count_by_partition(Counting* run, list owner) except -1:
     cdef const Schedule* schedule = &run.schedule
     cdef Partition partition
     cdef Buckets* buckets
-    cdef int64_t item = weight_bytes(run.job), chunks, slots, part_bytes
+    cdef int64_t item = payload_bytes(run.job), chunks, slots, part_bytes
     cdef char* memory
     cdef int part
     partition.run, partition.parts, partition.chunk_bits = run, schedule.parts, schedule.chunk_bits

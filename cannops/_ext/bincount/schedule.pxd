@@ -3,13 +3,15 @@
 # The thresholds come from benchmarks/strategies.py.
 
 from libc.stdint cimport int64_t, uint32_t
+from libc.stdlib cimport llabs
 
 from cannops._ext.bincount.direct cimport STRETCH, UNROLLED
-from cannops._ext.bincount.entries cimport listed_row, read_keys
+from cannops._ext.bincount.entries cimport listed_row
 from cannops._ext.bincount.job cimport (
-    BLOCK, LIMBS, MARK, BincountJob, Window, cell_bytes, planes_in_use, weight_bytes, window_bins,
+    BLOCK, LIMBS, MARK, BincountJob, Window, cell_bytes, has_groups, payload_bytes, planes_in_use, window_bins,
 )
 from cannops._ext.bincount.options cimport AUTOMATIC, PARTITION, PRIVATE, ROWS, Strategy
+from cannops._ext.bincount.pattern cimport keys_of
 from cannops._ext.bincount.tables cimport COPIES, DUMP_CELLS
 from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
 from cannops._ext.core.threads cimport team_size
@@ -22,6 +24,7 @@ cdef enum:
     SPARSE = 8  # From so many bins for each entry, it is faster to visit only the bins that were hit.
     SAMPLES = 32
     SAMPLE_LENGTH = 16
+    STRIP_BYTES = 1 << 14  # A pass over the entries takes so much of a bin's vector at most.
     PAGE = 4096  # It lies between threads' tables, or each core would prefetch the other's lines.
 
 cdef enum:  # These are for PARTITION.
@@ -29,7 +32,7 @@ cdef enum:  # These are for PARTITION.
     RANGE_TABLE_BYTES = 1 << 18
     OPEN_RANGES = 512  # Distributing to more misses the cache more than a larger table does.
     MAX_RANGES = 1 << 16  # Each holds a chunk open.
-    MIN_RANGE = 16  # So many bins fill a cache line of the result.
+    MIN_RANGE = 16  # So many sums fill a cache line of the result.
     KEY_BYTES = 2
     MAX_RANGE = 1 << 8 * KEY_BYTES
     MIN_CHUNK = 16  # In entries.
@@ -70,7 +73,7 @@ cdef inline bint keys_repeat(const BincountJob* job, const Window* window) noexc
     cdef uint32_t dump = window_bins(window)
     cdef int k, i, repeats = 0
     for k in range(SAMPLES):
-        read_keys(job, window, sample_start(window, k), SAMPLE_LENGTH, dump, keys)
+        keys_of(job, window, sample_start(window, k), SAMPLE_LENGTH, dump, keys)
         for i in range(3, SAMPLE_LENGTH):
             repeats += keys[i] != dump and keys[i] in (keys[i - 1], keys[i - 2], keys[i - 3])
     return repeats >= SAMPLES // 2
@@ -78,27 +81,51 @@ cdef inline bint keys_repeat(const BincountJob* job, const Window* window) noexc
 
 cdef inline bint repays_a_scan(const BincountJob* job, int all_planes) noexcept nogil:
     """Tells whether finding the weights' exponents first costs less than planes for all of them would."""
-    cdef int64_t limbs = job.row_count * job.size * all_planes
-    cdef int64_t tables = COPIES * team_size(job.tiling.num_values, BINCOUNT_GRAIN)
-    return limbs * sizeof(int64_t) * COPIES > CACHED_TABLE_BYTES or limbs * tables * 4 > job.tiling.num_values
+    cdef int64_t limbs = job.row_count * job.size * job.groups.width * all_planes
+    cdef int64_t weights = job.tiling.num_values * job.groups.width
+    cdef int64_t tables = COPIES * team_size(weights, BINCOUNT_GRAIN)
+    return limbs * sizeof(int64_t) * COPIES > CACHED_TABLE_BYTES or limbs * tables * 4 > weights
+
+
+cdef inline int64_t hot_sum_bytes(const BincountJob* job) noexcept nogil:
+    """Returns the bytes of one sum that ordinary additions touch."""
+    return cell_bytes(job.cell) * (job.form.data_planes if job.cell == LIMBS else 1)
 
 
 cdef inline int64_t hot_bytes(const BincountJob* job) noexcept nogil:
     """Returns the bytes of a bin that ordinary additions touch."""
-    return cell_bytes(job.cell) * (job.form.data_planes if job.cell == LIMBS else 1)
+    return hot_sum_bytes(job) * job.groups.strip
 
 
-cdef inline int64_t table_span(int64_t bins) noexcept nogil:
+cdef inline bint has_wide_bins(const BincountJob* job) noexcept nogil:
+    """Tells whether adding an entry's weights takes longer than sorting the entry does."""
+    return job.groups.strip >= MIN_RANGE
+
+
+cdef inline bint lies_by_component(const BincountJob* job) noexcept nogil:
+    """Tells whether the weights are a matrix in which entries are neighbours, as in a data frame."""
+    return job.groups.is_matrix and 0 < llabs(job.groups.entry_stride) < llabs(job.weights.stride)
+
+
+cdef inline int64_t widest_strip(const BincountJob* job) noexcept nogil:
+    """Returns how many components a pass takes. Weights that lie by component must be read in their order."""
+    cdef int64_t most = STRIP_BYTES // hot_sum_bytes(job)
+    if lies_by_component(job) and job.size < job.tiling.num_values:
+        most = min(most, max(CACHED_TABLE_BYTES // (job.size * hot_sum_bytes(job)), 1))
+    return min(most, job.groups.width)
+
+
+cdef inline int64_t table_span(const BincountJob* job, int64_t bins) noexcept nogil:
     """Returns the cells of a copy. An odd number of cache lines keeps a bin's copies out of each other's sets."""
-    return (ceil_div(bins + DUMP_CELLS, 16) | 1) * 16
+    return (ceil_div(bins * job.groups.strip + max(job.groups.strip, <int64_t>DUMP_CELLS), 16) | 1) * 16
 
 
-cdef inline int64_t table_pitch(int64_t bins, int copies) noexcept nogil:
-    return table_span(bins) * copies + (16 if copies > 1 else 0)
+cdef inline int64_t table_pitch(const BincountJob* job, int64_t bins, int copies) noexcept nogil:
+    return table_span(job, bins) * copies + (16 if copies > 1 else 0)
 
 
 cdef inline int64_t table_bytes(const BincountJob* job, int64_t bins, int copies) noexcept nogil:
-    return table_pitch(bins, copies) * planes_in_use(job, True) * cell_bytes(job.cell)
+    return table_pitch(job, bins, copies) * planes_in_use(job, True) * cell_bytes(job.cell)
 
 
 cdef inline Schedule with_tables(const BincountJob* job, Strategy strategy, int64_t threads,
@@ -132,16 +159,16 @@ cdef inline Schedule partition_schedule(const BincountJob* job, const Window* wi
                                         bint sparse) noexcept nogil:
     """Gives the tables half of the memory that the buckets leave, and the rest to the open chunks and the links."""
     cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
-    cdef int64_t entry_bytes = KEY_BYTES + weight_bytes(job), ranges, open_bytes, room, parts, chunk
+    cdef int64_t entry_bytes = KEY_BYTES + payload_bytes(job), ranges, open_bytes, room, parts, chunk
     cdef int64_t quarter = max(job.scratch_limit - entries * entry_bytes, <int64_t>OPEN_CHUNKS_BYTES) // 4
-    cdef int64_t bin_bytes = cell_bytes(job.cell) * planes_in_use(job, True) + LEDGER_BYTES
+    cdef int64_t bin_bytes = cell_bytes(job.cell) * planes_in_use(job, True) * job.groups.strip + LEDGER_BYTES
     cdef int64_t range_bins = min(
         max(RANGE_TABLE_BYTES // hot_bytes(job), 0 if sparse else bins // OPEN_RANGES),
         CACHED_TABLE_BYTES // hot_bytes(job), bins // (ROWS_PER_THREAD * threads), <int64_t>MAX_RANGE,
         2 * quarter // (threads * bin_bytes) - 4 * DUMP_CELLS,
     )
     range_bins = <int64_t>1 << max(
-        bit_length(max(range_bins, <int64_t>MIN_RANGE)) - 1, bit_length((bins - 1) // MAX_RANGES)
+        bit_length(max(range_bins, ceil_div(MIN_RANGE, job.groups.strip))) - 1, bit_length((bins - 1) // MAX_RANGES)
     )
     ranges = ceil_div(bins, range_bins)
     threads = max(min(
@@ -162,10 +189,10 @@ cdef inline Schedule fastest_schedule(const BincountJob* job, const Window* wind
                                       bint rows_in_order) noexcept nogil:
     cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
     cdef Strategy forced = job.tuning.strategy
-    cdef int threads = team_size(entries + bins, BINCOUNT_GRAIN if forced == AUTOMATIC else 1)
+    cdef int threads = team_size((entries + bins) * job.groups.strip, BINCOUNT_GRAIN if forced == AUTOMATIC else 1)
     cdef bint sparse = bins > SPARSE * entries and bins * hot_bytes(job) > ROWS_TABLE_BYTES
     cdef bint rows_fit = rows_in_order and window.columns * hot_bytes(job) <= CACHED_TABLE_BYTES
-    cdef bint buckets_fit = entries * (KEY_BYTES + weight_bytes(job)) + OPEN_CHUNKS_BYTES <= job.scratch_limit
+    cdef bint buckets_fit = entries * (KEY_BYTES + payload_bytes(job)) + OPEN_CHUNKS_BYTES <= job.scratch_limit
     cdef Schedule other, best = Schedule(AUTOMATIC, 0, 1, 0, 0, 0)
     if forced == PRIVATE:
         return private_schedule(job, window, threads)
@@ -199,7 +226,7 @@ cdef inline Schedule choose_schedule(const BincountJob* job, const Window* windo
     cdef Schedule schedule = fastest_schedule(job, window, rows_in_order)
     cdef int64_t tables = schedule.threads if schedule.strategy == PRIVATE else 1
     if (
-        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK
+        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK and not has_groups(job)
         and not (window.interleaved and window.rows >= COPIES)
         and window.stop - window.start >= max(4 * COPIES * window_bins(window) * tables, 8 * BLOCK)
         and COPIES * schedule.table_bins * hot_bytes(job) <= CACHED_TABLE_BYTES

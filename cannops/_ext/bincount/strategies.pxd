@@ -6,13 +6,15 @@ from libc.string cimport memset
 
 from cannops._ext.bincount.columns cimport fetch
 from cannops._ext.bincount.direct cimport UNROLLED, add_directly, can_add_directly
-from cannops._ext.bincount.entries cimport look_from, read_keys, row_start
+from cannops._ext.bincount.entries cimport look_from, row_start
+from cannops._ext.bincount.groups cimport add_vectors
 from cannops._ext.bincount.job cimport (
     BLOCK, DOUBLE_SUM, FLOAT_SUM, LISTED, OFFSETS, ROW_OUTSIDE, BincountJob, Window, block_end, cell_bytes, first_bin,
-    place_window, plane_rows, planes_in_use, weight_bytes, window_bins,
+    has_groups, place_window, plane_rows, planes_in_use, weight_bytes, window_bins,
 )
 from cannops._ext.bincount.options cimport PARTITION
-from cannops._ext.bincount.results cimport flush, flush_own
+from cannops._ext.bincount.pattern cimport keys_of
+from cannops._ext.bincount.results cimport flush, flush_own, seed
 from cannops._ext.bincount.schedule cimport MIN_RANGE, PAGE, Schedule, table_bytes, table_pitch, table_span
 from cannops._ext.bincount.tables cimport Table, add_block, spread_keys
 from cannops._ext.core.machine cimport CACHE_LINE, CacheAligned
@@ -63,8 +65,8 @@ cdef inline int make_tables(Counting* run, list owner, SmallScratch* small) exce
     cells = <char*>(run.tables + schedule.threads)
     for k in range(schedule.threads):
         run.tables[k].cells, run.tables[k].bins = cells + k * each, schedule.table_bins
-        run.tables[k].copies, run.tables[k].span = schedule.copies, table_span(schedule.table_bins)
-        run.tables[k].pitch = table_pitch(schedule.table_bins, schedule.copies)
+        run.tables[k].copies, run.tables[k].span = schedule.copies, table_span(run.job, schedule.table_bins)
+        run.tables[k].pitch = table_pitch(run.job, schedule.table_bins, schedule.copies)
         run.tables[k].data_planes = run.job.form.data_planes
     return 0
 
@@ -83,8 +85,11 @@ cdef inline void add_by_keys(const BincountJob* job, const Window* window, int64
     cdef uint64_t buffer[BLOCK]
     cdef uint32_t largest = 0
     cdef int64_t i
-    cdef int findings = read_keys(job, window, start, n, table.bins, keys)
+    cdef int findings = keys_of(job, window, start, n, table.bins, keys)
     table.findings |= findings
+    if has_groups(job):
+        add_vectors(job, table, keys, start, NULL, n)
+        return
     if job.fitting:
         for i in range(n):
             largest = max(largest, keys[i])
@@ -107,7 +112,9 @@ cdef inline void add_entries(const BincountJob* job, const Window* window, int64
             n = block_end(job, window, start, stop) - start
             add_by_keys(job, window, start, n, table)
         start += n
-        if should_stop(worker, n) or (job.fitting and table.findings):  # A wrong guess makes the rest useless.
+        if should_stop(worker, n * job.groups.strip):
+            return
+        if job.fitting and table.findings:  # A wrong guess makes the rest useless.
             return
 
 
@@ -115,6 +122,8 @@ cdef inline void fill_private_table(void* context, int64_t task, Worker* worker)
     cdef const Counting* run = <const Counting*>context
     cdef int64_t start = run.window.start, entries = run.window.stop - start
     cdef Table* table = &run.tables[task if run.tasks == run.schedule.threads else worker.index]
+    if task == 0:
+        seed(run.job, table, 0, window_bins(&run.window), first_bin(run.job, &run.window), NULL)
     add_entries(run.job, &run.window, start + part_start(entries, run.tasks, task),
                 start + part_start(entries, run.tasks, task + 1), table, worker)
 
@@ -137,8 +146,9 @@ cdef inline void sum_some_bins(void* context, int64_t task, Worker* worker) noex
 
 cdef inline int sum_private_tables(Counting* run) except -1 nogil:
     cdef int64_t bins = window_bins(&run.window), threads = run.schedule.threads
-    cdef int64_t cells = bins * threads * run.schedule.copies * planes_in_use(run.job, False)
-    run.tasks = max(min(threads, bins // MIN_RANGE, cells // SUMMED_GRAIN), 1)
+    cdef int64_t sums = bins * run.job.groups.strip
+    cdef int64_t cells = sums * threads * run.schedule.copies * planes_in_use(run.job, False)
+    run.tasks = max(min(threads, bins, sums // MIN_RANGE, cells // SUMMED_GRAIN), 1)
     return share_out(sum_some_bins, run, run.tasks, threads, run.job.interruptible)
 
 
@@ -160,8 +170,9 @@ cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) no
             rows = min(rows, plane_rows(job) - row % plane_rows(job))
         stop = row_start(job, row + rows, start, end) if row + rows < end_row else end
         place_window(job, &window, row, rows, start, stop)
+        seed(job, table, 0, window_bins(&window), first_bin(job, &window), NULL)
         add_entries(job, &window, window.start, window.stop, table, worker)
-        if should_stop(worker, window_bins(&window)):
+        if should_stop(worker, window_bins(&window) * job.groups.strip):
             return
         flush_own(job, table, window_bins(&window), first_bin(job, &window), NULL)
         row, start = row + rows, stop

@@ -13,6 +13,9 @@ def rule(
     axis: int | None,
     dtype: Any = None,
     out: DType | None = None,
+    binary_output: bool = False,
+    trailing: tuple[int, ...] = (),
+    offsets: tuple[int, ...] | None = None,
 ) -> tuple[tuple[int, ...], DType]: ...
 def compiled(lazy_bincount: _Function) -> _Function: ...
 def checked_bins(minlength: Any, size: Any) -> tuple[int, int | None]: ...

@@ -2,15 +2,18 @@
 
 cimport numpy as cnp
 
+from cannops._ext.calls.accumulating cimport add_into
 from cannops._ext.calls.call cimport Call, begin_call, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, checked_count
+from cannops._ext.calls.compressing cimport sparse_result
 from cannops._ext.calls.counting cimport (
-    Histogram, check_entries, checked_size, drops_invalid, new_histogram, read_values, read_weights, sum_dtype,
-    summation_of, with_advice
+    check_destination, check_offsets_shape, checked_size, drops_invalid, read_indices, read_values, read_weights,
+    sum_dtype, summation_of, with_advice
 )
-from cannops._ext.calls.views cimport MAX_RANK, new_view, shape_of
-from cannops._ext.core.operands cimport size_of
+from cannops._ext.calls.entries cimport Entries, bin_range, fill_dense_result, new_dense_result, new_entries
+from cannops._ext.calls.views cimport shape_of
 
+import contextlib
 import functools
 import operator
 
@@ -22,94 +25,127 @@ from cannops._ext.calls.counting import VALUE_DTYPES
 
 cnp.import_array()
 
-cdef enum:
-    SLAB_ROWS = 1 << 20  # The starts of so many rows are copied at a time.
-
 cdef object NO_MINLENGTH = 0
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
+cdef cnp.dtype COUNTS = INT64
 
 
-cpdef tuple rule(tuple shape, values, cnp.dtype weights, size, axis, dtype=None, cnp.dtype out=None):
-    """Returns the result's shape and dtype for a dense x of this shape, and `size` bins.
+cpdef tuple rule(tuple shape, values, cnp.dtype weights, size, axis, dtype=None, cnp.dtype out=None,
+                 bint binary_output=False, tuple trailing=(), tuple offsets=None):
+    """Returns the dense result's shape and dtype for a dense x of this shape, and `size` bins.
 
-    `values`, `weights` and `out` are the dtypes of those arrays, or None. `axis` and `dtype` are the arguments.
+    `values`, `weights` and `out` are the dtypes of those arrays, or None. `trailing` has the extents that the weights
+    have beyond those of x, and `offsets` is the shape of that array, or None. The others are the arguments.
     """
     VALUE.checked(values, "the dtype of x")
-    cdef cnp.dtype result = sum_dtype(weights, dtype, out)
+    cdef cnp.dtype result = sum_dtype(weights, dtype, out, COUNTS, binary_output)
+    if offsets is not None:
+        check_ragged(shape, offsets)
     cdef int counted = checked_axis(axis, shape)
-    return (size,) if len(shape) == 1 else (*shape[:counted], *shape[counted + 1 :], size), result
+    if offsets is not None:
+        return (offsets[0] - 1, size, *trailing), result
+    if len(shape) == 1 and not trailing:
+        return (size,), result
+    return (*shape[:counted], *shape[counted + 1 :], size, *trailing), result
+
+
+cdef check_ragged(tuple shape, tuple offsets):
+    if len(shape) != 1:
+        raise ValueError(f"offsets cut a vector into rows, so x must have 1 axis; got shape {shape}")
+    check_offsets_shape(offsets)
 
 
 def compiled(lazy_bincount):
     """Returns the public function, which has the name, signature and docstring of the one for Dask arrays."""
 
     @functools.wraps(lazy_bincount)
-    def bincount(x, /, weights=None, minlength=0, *, size=None, axis=None, binary_output=False, deterministic=False,
-                 precise=False, invalid="raise", dtype=None, out=None):
+    def bincount(x, /, weights=None, minlength=0, *, size=None, axis=None, offsets=None, binary_output=False,
+                 deterministic=False, precise=False, invalid="raise", dtype=None, out=None, accumulate=False,
+                 sparse_output=False):
         try:
             return compute(
-                x, weights, minlength, size, axis, binary_output, deterministic, precise, invalid, dtype, out
+                x, weights, minlength, size, axis, offsets, binary_output, deterministic, precise, invalid, dtype, out,
+                accumulate, sparse_output,
             )
         except (LazyArrayError, RecordedTensorError):
             pass
         return lazy_bincount(
-            x, weights, minlength, size=size, axis=axis, binary_output=binary_output, deterministic=deterministic,
-            precise=precise, invalid=invalid, dtype=dtype, out=out,
+            x, weights, minlength, size=size, axis=axis, offsets=offsets, binary_output=binary_output,
+            deterministic=deterministic, precise=precise, invalid=invalid, dtype=dtype, out=out, accumulate=accumulate,
+            sparse_output=sparse_output,
         )
 
     return bincount
 
 
-cdef compute(x, weights, minlength, size, axis, bint binary_output, bint deterministic, bint precise, invalid, dtype,
-             out):
-    cdef cnp.ndarray values, addends, target = None, listed_rows = None
-    cdef Histogram histogram
-    cdef tuple shape
+cdef compute(x, weights, minlength, size, axis, offsets, bint binary_output, bint deterministic, bint precise, invalid,
+             dtype, out, bint accumulate, bint sparse_output):
+    cdef cnp.ndarray values, addends, result, target = None
+    cdef Entries entries
+    cdef tuple shape, offsets_shape = None, trailing = ()
     cdef int summation
     cdef bint drop
     cdef Call call = begin_call()
     try:
         if size is not None or minlength is not NO_MINLENGTH:
             minlength, size = checked_bins(minlength, size)
+        if accumulate or sparse_output:
+            check_destination(out is not None, accumulate, sparse_output)
         drop = drops_invalid(invalid)
         matrix = stored_entries(x, "x") if call.is_sparse(x) else None
         if matrix is not None and call.is_sparse(weights):
             weights = stored_weights(weights, matrix)
         values = read_values(call, x if matrix is None else matrix.values, "x")
-        addends, weights_dtype = read_weights(call, weights, values)
+        addends, weights_dtype = read_weights(call, weights, values, True)
+        if addends is not None and addends.ndim > values.ndim:
+            trailing = shape_of(addends)[values.ndim :]
         if call.may_have_labels():
             check_labels({"x": x, "weights": weights})
         if out is not None:
             target = call.write(out)
 
         summation = summation_of(call, weights_dtype, binary_output, deterministic, precise)
-        if size is None and out is None and axis is None and values.ndim == 1:
-            counted = kernel("bincount_fitting")(values, addends, sum_dtype(weights_dtype, dtype), summation, minlength)
+        if size is None and out is None and axis is None and offsets is None and values.ndim == 1 and not (
+            trailing or sparse_output
+        ):
+            counted = kernel("bincount_fitting")(
+                values, addends, sum_dtype(weights_dtype, dtype, None, COUNTS, binary_output), summation, minlength
+            )
             if counted is not None:
                 return call.adopt(<cnp.ndarray>counted)
 
+        entries = new_entries(values, addends, summation, drop, "x" if matrix is None else "x.data")
         # Without an axis, the stored values of a sparse matrix are counted as one vector.
         shape = shape_of(values) if matrix is None or axis is None else matrix.shape
-        needed = needed_bins(values) if size is None else 0
-        bins = size if size is not None else max(needed, minlength, length_of_rows(target))
+        if offsets is not None:
+            if matrix is not None:
+                raise TypeError("a sparse x has rows of its own; pass axis=1 in place of offsets")
+            offsets = read_indices(call, offsets, "offsets")
+            offsets_shape = shape_of(offsets)
+            check_ragged(shape, offsets_shape)
+            entries.cut_into_rows(offsets)
+        needed = bin_range(entries.values)[1] if size is None else 0
+        bins = size if size is not None else max(needed, minlength, bins_of(target, len(trailing)))
         result_shape, dtype = rule(
-            shape, values.descr, weights_dtype, bins, axis, dtype, None if target is None else target.descr
+            shape, values.descr, weights_dtype, bins, axis, dtype, None if target is None else target.descr,
+            binary_output, trailing, offsets_shape,
         )
-        try:
-            histogram = new_histogram(call, result_shape, dtype, values.descr, summation, target)
-        except MemoryError as error:
-            raise with_advice(error, advice_on_bins(size, bins, needed)) from None
+        if len(shape) > 1 and matrix is None:
+            entries.count_along(checked_axis(axis, shape))
+        elif len(shape) > 1:
+            take_sparse_rows(entries, matrix, 1 - checked_axis(axis, shape))
 
-        if len(shape) == 1:
-            histogram.count(histogram.bins, values, addends)
-        elif matrix is None:
-            axis = checked_axis(axis, shape)
-            histogram.count(histogram.bins, with_axis_last(values, axis), with_axis_last(addends, axis))
+        if sparse_output:
+            return sparse_result(call, entries, result_shape, dtype)
+        try:
+            result = new_dense_result(call, result_shape, dtype, target)
+        except MemoryError as error:
+            could_be_sparse = ", or sparse_output=True" if len(result_shape) <= 2 and not trailing else ""
+            raise with_advice(error, advice_on_bins(size, bins, needed) + could_be_sparse) from None
+        if accumulate:
+            add_into(result, entries, dtype)
         else:
-            listed_rows = count_sparse_rows(histogram, matrix, 1 - checked_axis(axis, shape), addends)
-        if histogram.may_have_invalid_entries and not drop:
-            check_entries(values, "x" if matrix is None else "x.data", listed_rows, result_shape[0])
-        histogram.finish()
+            fill_dense_result(result, target is None, entries, dtype)
         return call.result()
     finally:
         call.end()
@@ -141,16 +177,8 @@ cpdef int checked_axis(axis, tuple shape) except -1:
     return axis + rank if axis < 0 else axis
 
 
-cdef needed_bins(cnp.ndarray values):
-    """Returns the number of bins that hold every value that is not negative."""
-    greatest = kernel("value_range")(values)[1]
-    if greatest < 0 or not size_of(values):
-        return 0
-    return min(greatest, 1) + 1 if values.descr.type_num == cnp.NPY_BOOL else greatest + 1
-
-
-cdef length_of_rows(cnp.ndarray out):
-    return out.shape[out.ndim - 1] if out is not None and out.ndim else 0
+cdef bins_of(cnp.ndarray out, int trailing_rank):
+    return out.shape[out.ndim - 1 - trailing_rank] if out is not None and out.ndim > trailing_rank else 0
 
 
 cdef str advice_on_bins(size, bins, needed):
@@ -161,37 +189,16 @@ cdef str advice_on_bins(size, bins, needed):
     return f"x holds a value of {needed - 1} or more; pass size= to fix the bins and drop larger values"
 
 
-cdef cnp.ndarray with_axis_last(cnp.ndarray array, int axis):
-    """Returns a view with `axis` moved to the end. None stays None."""
-    cdef cnp.npy_intp shape[MAX_RANK]
-    cdef cnp.npy_intp strides[MAX_RANK]
-    cdef int place, source
-    if array is None or axis == array.ndim - 1:
-        return array
-    for place in range(array.ndim):
-        source = axis if place == array.ndim - 1 else place + (place >= axis)
-        shape[place], strides[place] = array.shape[source], array.strides[source]
-    return new_view(array, array.data, array.descr, array.ndim, shape, strides)
-
-
-cdef cnp.ndarray count_sparse_rows(Histogram histogram, matrix, int row_axis, cnp.ndarray weights):
-    """Counts a sparse matrix for each index of `row_axis`. Returns each entry's row, if the matrix lists them."""
+cdef take_sparse_rows(Entries entries, matrix, int row_axis):
+    """Gives the stored values of a sparse matrix a row for each index of `row_axis`."""
     values, positions, row_count = matrix.values, matrix.positions[row_axis], matrix.shape[row_axis]
     if matrix.compressed_axis != row_axis:
-        rows = read_values(Call(), positions, "the indices of x")
-        if shape_of(rows) != values.shape:
-            raise ValueError(f"x has {values.size} stored values but {rows.size} indices")
-        histogram.count(histogram.bins, values, weights, rows)
-        return rows
-
-    error = ValueError(f"the index pointers of x must rise from 0 to its {len(values)} stored values")
-    if positions.shape != (row_count + 1,) or positions[0] != 0 or positions[row_count] != len(values):
-        raise error
-    for first in range(0, row_count, SLAB_ROWS):
-        starts = positions[first : first + SLAB_ROWS + 1].astype(INT64)  # A copy cannot change once checked.
-        begin, end = starts[0], starts[len(starts) - 1]
-        if begin < 0 or end > len(values) or (starts[1:] < starts[: len(starts) - 1]).any():
-            raise error
-        part = None if weights is None else weights[begin:end]
-        histogram.count(histogram.bins[first : first + SLAB_ROWS], values[begin:end], part, None, starts - begin)
-    return None
+        entries.rows, entries.row_count = read_values(Call(), positions, "the indices of x"), row_count
+        if shape_of(entries.rows) != values.shape:
+            raise ValueError(f"x has {values.size} stored values but {entries.rows.size} indices")
+        return
+    if positions.shape == (row_count + 1,):
+        with contextlib.suppress(ValueError):
+            entries.cut_into_rows(positions)
+    if entries.row_starts is None or entries.values.shape[0] != len(values):
+        raise ValueError(f"the index pointers of x must rise from 0 to its {len(values)} stored values")

@@ -1,11 +1,11 @@
-# What the dense, sparse and accumulating bincounts share: their arguments, dtypes, bins and errors.
+# What the dense, sparse and accumulating bincounts share: their arguments, dtypes and errors.
 
-cimport cython
 cimport numpy as cnp
 
-from cannops._ext.bincount.options cimport Summation, Verdict
-from cannops._ext.calls.call cimport Call, copy_into, fill_with_zeros, kernel, new_zeros
-from cannops._ext.calls.checks cimport DTypeCheck, check_out_shape, checked_count, is_float, result_dtype
+from cannops._ext.bincount.arguments cimport starts_with_shape
+from cannops._ext.bincount.options cimport Summation
+from cannops._ext.calls.call cimport Call, kernel
+from cannops._ext.calls.checks cimport DTypeCheck, checked_count, is_float, result_dtype
 from cannops._ext.calls.views cimport shape_of
 from cannops._ext.core.operands cimport size_of
 
@@ -13,13 +13,11 @@ import numpy as np
 
 from cannops._base.arrays import as_array
 from cannops._base.arrays.libraries import SEQUENCES
+from cannops._base.arrays.tables import check_not_coded
 from cannops._base.checks import position_of
-from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, SCALARS, DTypeSet
+from cannops._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, SCALARS, DTypeSet
 
 cnp.import_array()
-
-cdef enum:
-    BYTE_VALUES = 256
 
 VALUE_DTYPES = DTypeSet(*INTEGERS.names, "bool")
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
@@ -28,11 +26,16 @@ cdef DTypeCheck WEIGHT = DTypeCheck(SCALARS)
 
 
 cdef cnp.ndarray read_integers(Call call, integers, str name, DTypeCheck check):
-    cdef cnp.ndarray array = call.read(integers, name)
-    if not size_of(array) and not hasattr(integers, "dtype"):  # NumPy makes floats of an empty list.
-        return array.astype(INT64)
-    if not cnp.PyArray_ISINTEGER(array):
-        check.checked(array.descr, f"the dtype of {name}")
+    cdef cnp.ndarray array
+    try:
+        array = call.read(integers, name)
+        if not size_of(array) and not hasattr(integers, "dtype"):  # NumPy makes floats of an empty list.
+            return array.astype(INT64)
+        if not cnp.PyArray_ISINTEGER(array):
+            check.checked(array.descr, f"the dtype of {name}")
+    except TypeError:
+        check_not_coded(integers, name)
+        raise
     return array
 
 
@@ -41,28 +44,47 @@ cpdef cnp.ndarray read_values(Call call, values, str name):
     return read_integers(call, values, name, VALUE)
 
 
-cdef cnp.ndarray read_indices(Call call, indices, str name):
+cpdef cnp.ndarray read_indices(Call call, indices, str name):
     return read_integers(call, indices, name, INDEX)
 
 
-cpdef tuple read_weights(Call call, weights, cnp.ndarray values):
+cpdef tuple read_weights(Call call, weights, cnp.ndarray values, bint may_trail=False):
     """Returns the weights and their native dtype. Both are None for no weights, as for empty ones on the device.
 
     But the weights of an empty batch keep their dtype, so that its result has the dtype of a full batch's.
+    `may_trail` lets them have further axes after those of the values.
     """
     if weights is None:
         return None, None
     cdef cnp.ndarray array = call.read(weights, "weights")
+    if may_trail and array.ndim > values.ndim and starts_with_shape(array, values):
+        return array, WEIGHT.checked(array.descr, "the dtype of weights")
     if not size_of(array):
         if size_of(values) or isinstance(weights, SEQUENCES):
             return None, None
         return None, WEIGHT.checked(array.descr, "the dtype of weights")
     dtype = WEIGHT.checked(array.descr, "the dtype of weights")
     if not cnp.PyArray_SAMESHAPE(array, values):
-        raise ValueError(
-            f"weights must have the shape of the values, {shape_of(values)}, or be empty; got {shape_of(array)}"
-        )
+        raise weights_shape_error(shape_of(values), shape_of(array), may_trail)
     return array, dtype
+
+
+def weights_shape_error(values, weights, may_trail):
+    trailing = " with or without further axes," if may_trail else ""
+    return ValueError(f"weights must have the shape of the values, {values},{trailing} or be empty; got {weights}")
+
+
+cpdef check_offsets_shape(tuple shape):
+    if len(shape) != 1 or shape[0] == 0:
+        raise ValueError(f"offsets must have 1 axis, with each row's start and the last row's end; got shape {shape}")
+
+
+cpdef check_destination(bint has_out, bint accumulate, bint sparse_output):
+    """Checks the options that say where a result goes."""
+    if sparse_output and (has_out or accumulate):
+        raise ValueError("sparse_output=True makes a new matrix, so it takes neither out nor accumulate=True")
+    if accumulate and not has_out:
+        raise ValueError("accumulate=True adds to what out holds; pass out=")
 
 
 cpdef checked_size(size):
@@ -84,8 +106,13 @@ cpdef bint drops_invalid(invalid) except -1:
     raise ValueError(f'invalid must be "raise" or "drop"; got {invalid!r}')
 
 
-cpdef cnp.dtype sum_dtype(cnp.dtype weights, dtype, cnp.dtype out=None, cnp.dtype of_counts=INT64):
+cpdef cnp.dtype sum_dtype(cnp.dtype weights, dtype, cnp.dtype out=None, cnp.dtype of_counts=INT64,
+                          bint binary_output=False):
     """Returns the result's dtype, from that of the weights, the `dtype` argument and the dtype of `out`."""
+    if (dtype is not None or out is not None) and asks_for_bool(dtype, out):
+        if not binary_output:
+            raise TypeError("a bool result needs binary_output=True; else pass an integer or float `dtype` or `out`")
+        return BOOL
     if weights is None:
         return result_dtype(dtype, out, of_counts)
     weights = WEIGHT.checked(weights, "the dtype of weights")
@@ -95,6 +122,16 @@ cpdef cnp.dtype sum_dtype(cnp.dtype weights, dtype, cnp.dtype out=None, cnp.dtyp
     if not is_float(chosen):
         raise TypeError(f"{weights} weights need a float result; got {chosen} from `dtype` or `out`")
     return chosen
+
+
+cdef bint asks_for_bool(dtype, cnp.dtype out) except -1:
+    if dtype is None:
+        return out.type_num == cnp.NPY_BOOL
+    if WEIGHT.checked(dtype, "dtype").type_num != cnp.NPY_BOOL:
+        return False
+    if out is not None and out.type_num != cnp.NPY_BOOL:
+        raise TypeError(f"out must have dtype bool, as `dtype` asks; got {out}")
+    return True
 
 
 cdef int summation_of(Call call, cnp.dtype weights, bint binary_output, bint deterministic, bint precise) except -1:
@@ -117,8 +154,11 @@ cdef with_advice(error, str advice):
     return MemoryError(f"{error}; {advice}")
 
 
-cpdef check_entries(cnp.ndarray values, str name, cnp.ndarray rows=None, row_count=0):
-    """Raises a ValueError for the first entry that has a negative value or a row outside the matrix."""
+cpdef check_entries(cnp.ndarray values, str name, cnp.ndarray rows=None, row_count=0, skipped=0):
+    """Raises a ValueError for the first entry that has a negative value or a row outside the matrix.
+
+    So many entries as `skipped` come before 1-D values in the argument.
+    """
     invalid = values < 0 if kernel("value_range")(values)[0] < 0 else None
     if rows is not None and rows.size:
         least, greatest = kernel("value_range")(rows)
@@ -133,49 +173,6 @@ cpdef check_entries(cnp.ndarray values, str name, cnp.ndarray rows=None, row_cou
     if rows is not None and values[first] >= 0:
         problem = f"entry {first} is in row {rows[first]}, outside the {row_count} rows of the dense shape"
     else:
-        problem = f"{name}{position_of(first, shape_of(values))} is {values.flat[first]}, which is negative"
+        position = f"[{skipped + first}]" if skipped else position_of(first, shape_of(values))
+        problem = f"{name}{position} is {values.flat[first]}, which is negative"
     raise ValueError(f'{problem}; pass invalid="drop" to skip such entries')
-
-
-cdef Histogram new_histogram(Call call, tuple shape, cnp.dtype dtype, cnp.dtype values, int summation,
-                             cnp.ndarray out):
-    """Returns empty bins for a result of this shape and dtype. `out` is the view of that argument, or None."""
-    cdef Histogram histogram = Histogram.__new__(Histogram)
-    cdef Py_ssize_t last = len(shape) - 1
-    histogram.summation, histogram.result_is_new = summation, out is None
-    if out is not None:
-        check_out_shape(out, shape)
-    histogram.result = call.new_result(shape, dtype, True, ()) if out is None else out
-    if values.itemsize == 1 and shape[last] > BYTE_VALUES:
-        # Bins that no value can reach would only cost time and scratch memory.
-        histogram.bins = new_zeros((*shape[:last], BYTE_VALUES), dtype)
-    else:
-        histogram.bins = histogram.result if out is None else new_zeros(shape, dtype)
-    return histogram
-
-
-@cython.final
-@cython.no_gc
-@cython.freelist(2)
-cdef class Histogram:
-    """A result under construction. Its bins are apart from `out`, which must stay untouched if the call fails."""
-
-    cdef count(self, cnp.ndarray bins, cnp.ndarray values, cnp.ndarray weights, cnp.ndarray rows=None,
-               cnp.ndarray row_starts=None):
-        """Fills `bins`, which are some rows of self.bins. This is where every bincount meets its kernel."""
-        cdef int verdicts = kernel("bincount")(values, weights, bins, self.summation, rows, row_starts)
-        self.may_have_invalid_entries |= verdicts & Verdict.MAY_HAVE_INVALID_ENTRIES != 0
-        self.overflowed |= verdicts & Verdict.OVERFLOWED != 0
-
-    cdef finish(self):
-        """Completes the result, or raises an OverflowError."""
-        if self.overflowed:
-            raise overflow_error(self.bins.descr)
-        if self.bins is self.result:
-            return
-        if cnp.PyArray_SAMESHAPE(self.bins, self.result):
-            copy_into(self.result, self.bins)
-            return
-        copy_into(self.result[..., :BYTE_VALUES], self.bins)
-        if not self.result_is_new:
-            fill_with_zeros(self.result[..., BYTE_VALUES:])

@@ -11,6 +11,7 @@ def rule(
     weights: DType | None,
     dtype: Any = None,
     out: DType | None = None,
+    binary_output: bool = False,
 ) -> tuple[tuple[int, ...], DType]: ...
 def sparse_bincount(
     indices: Any,
@@ -24,6 +25,8 @@ def sparse_bincount(
     invalid: str,
     dtype: Any,
     out: Any,
+    accumulate: bool,
+    sparse_output: bool,
     on_device: Callable[..., Array | None] | None,
 ) -> Any: ...
 def checked_dense_shape(dense_shape: Any) -> tuple[int, ...]: ...

@@ -22,9 +22,24 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: Out,
+    accumulate: bool = False,
     **options: "Unpack[CountingOptions]",
 ) -> Out: ...
+@overload
+def bincount(
+    x: Any,
+    /,
+    weights: Any = None,
+    minlength: int = 0,
+    *,
+    size: Any = None,
+    axis: int | None = None,
+    offsets: Any = None,
+    sparse_output: bool,
+    **options: "Unpack[CountingOptions]",
+) -> Any: ...
 @overload
 def bincount(
     x: TensorOrDask,
@@ -34,6 +49,7 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: None = None,
     **options: "Unpack[CountingOptions]",
 ) -> TensorOrDask: ...
@@ -46,6 +62,7 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: None = None,
     **options: "Unpack[CountingOptions]",
 ) -> TensorOrDask: ...
@@ -58,6 +75,7 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     out: None = None,
     **options: "Unpack[CountingOptions]",
 ) -> Array: ...
@@ -71,24 +89,31 @@ def bincount(
     *,
     size: Any = None,
     axis: int | None = None,
+    offsets: Any = None,
     binary_output: bool = False,
     deterministic: bool = False,
     precise: bool = False,
     invalid: str = "raise",
     dtype: Any = None,
     out: Any = None,
+    accumulate: bool = False,
+    sparse_output: bool = False,
 ) -> Any:
     """Counts each value of x, or sums its weights.
 
+    weights: have the shape of x. Any further axes follow the bins in the result, so (N, D) gives (size, D).
     size: fixes the number of bins, and larger values are dropped. Without it there are as many as the largest
         value needs, and at least `minlength`, or the length of `out`.
     axis: counts along that axis and puts the bins last. None takes 1-D input, or a whole sparse matrix.
-    binary_output: gives 1 for each bin that is hit.
+    offsets: cuts 1-D input into rows of any lengths. Row i is x[offsets[i]:offsets[i + 1]].
+    binary_output: gives 1 for each bin that is hit, or True if `dtype` is bool.
     deterministic: adds each bin's weights in input order, so the bits are those of a sequential loop.
     precise: gives the exact sum, rounded once, whatever the order.
     invalid: "raise" or "drop", for negative values.
     dtype: defaults to that of `out`; else to int64 for counts and integer weights, which are summed exactly,
         and to the dtype of float weights, float32 at the least.
+    accumulate: adds to what `out` holds, in time for the entries. If the call raises, `out` is as it was.
+    sparse_output: gives the rows as sorted CSR: a SciPy csr_array, or a tensor. It stores each bin that is hit.
 
     >>> cannops.bincount([1, 3, 1])
     array([0, 2, 0, 1])
@@ -97,9 +122,15 @@ def bincount(
            [0, 1, 0]])
     >>> cannops.bincount([0, 0, 0], [2.0**60, 1, -(2.0**60)], precise=True)
     array([1.])
+    >>> cannops.bincount([1, 0, 1], [[1, 2], [3, 4], [5, 6]])
+    array([[3, 4],
+           [6, 8]])
+    >>> cannops.bincount([2, 2, 0], offsets=[0, 2, 3])
+    array([[0, 0, 2],
+           [1, 0, 0]])
     """
     # Only Dask arrays get here. The compiled function that takes the place of this one does all else.
     _, size = call_path.checked_bins(minlength, size)
     drops_invalid(invalid)
     modes = lazy.Modes(binary_output, deterministic, precise, invalid)
-    return lazy.bincount(bincount, x, weights, size, axis, modes, dtype, out)
+    return lazy.bincount(bincount, x, weights, size, axis, offsets, modes, dtype, out, sparse_output)

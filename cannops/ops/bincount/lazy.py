@@ -1,22 +1,31 @@
 """bincount on Dask arrays. Dask is imported only once the caller has passed one of its arrays."""
 
 import importlib
+import itertools
+import math
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cannops._base.arrays import is_lazy, unlabelled
 from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.checks import dtype_of
-from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, SCALARS, Array, DType
+from cannops._base.dtypes import FLOAT32, FLOAT64, FLOATS, INT64, SCALARS, UINT64, Array, DType
 from cannops._ext.calls import bincount as call_path
+from cannops._ext.calls.call import Call
+from cannops._ext.calls.compressing import sparse_shape
+from cannops._ext.calls.counting import check_entries, read_indices, weights_shape_error
+from cannops._ext.calls.entries import checked_offsets
 from cannops.ops.bincount.accumulator import BincountAccumulator, bytes_per_bin
 from cannops.ops.lazy import as_lazy, refuse_out
 
+_ROW, _BIN = -2, -1  # Dask knows new axes by these labels, and the others by their numbers.
 _MERGES_AT_ONCE = 4
 _SMALL_ACCUMULATOR = 1 << 26  # One of up to so many bytes is never too large.
+_SPELLED_BINS = 1 << 21  # Group sums go to an accumulator so many weights at a time.
 
 
 class Modes(NamedTuple):
@@ -32,40 +41,57 @@ def bincount(
     weights: Any,
     size: int | None,
     axis: int | None,
+    offsets: Any,
     modes: Modes,
     dtype: Any,
     out: Any,
+    sparse_output: bool,
 ) -> Any:
-    """Returns the lazy bincount of x along `axis`. `eager` is cannops.bincount, which counts the chunks."""
+    """Returns the lazy bincount of x. `eager` is cannops.bincount, which counts the chunks."""
     refuse_out(out)
     if size is None:
         raise ValueError("bincount of a Dask array needs size=, since its largest value is not known yet")
     check_labels({"x": x, "weights": weights})
-    arrays = [as_lazy(x, "x")]
-    weights_dtype = None
-    if weights is not None and (lazy_weights := as_lazy(weights, "weights")).size != 0:
-        weights_dtype = dtype_of(lazy_weights, "weights", SCALARS)
-        arrays.append(_chunked_as(arrays[0], lazy_weights))
-    elif weights is not None and arrays[0].size == 0 and not isinstance(weights, SEQUENCES):
-        weights_dtype = dtype_of(
-            lazy_weights, "weights", SCALARS
-        )  # An empty batch gives what a full one does.
-    _, dtype = call_path.rule(arrays[0].shape, arrays[0].dtype, weights_dtype, size, axis, dtype)
-    axis = call_path.checked_axis(axis, arrays[0].shape)
+    x = as_lazy(x, "x")
+    weights, weights_dtype = _read_weights(weights, x)
+    arrays, trailing = ([x], ()) if weights is None else ([x, weights], weights.shape[x.ndim :])
+    offsets = None if offsets is None else _read_offsets(offsets)
+    shape, dtype = call_path.rule(
+        x.shape,
+        x.dtype,
+        weights_dtype,
+        size,
+        axis,
+        dtype,
+        binary_output=modes.binary_output,
+        trailing=trailing,
+        offsets=None if offsets is None else offsets.shape,
+    )
+    axis = call_path.checked_axis(axis, x.shape)
+    meta = np.empty((0,) * len(shape), dtype)
+    if sparse_output:
+        sparse_shape(shape, len(trailing))
+        meta = eager(
+            np.empty((0, 0), INT64), size=0, axis=1, binary_output=True, dtype=dtype, sparse_output=True
+        )
 
     count = partial(eager, size=size, **modes._asdict())
-    if arrays[0].numblocks[axis] == 1:
-        return _by_rows(partial(count, axis=axis, dtype=dtype), arrays, size, axis, dtype)
-    if arrays[0].ndim > 1:
+    count_rows = partial(count, axis=axis, dtype=dtype, sparse_output=sparse_output)
+    if offsets is not None:
+        return _by_ragged_rows(count_rows, arrays, offsets, size, meta)
+    if x.numblocks[axis] == 1:
+        return _by_rows(count_rows, arrays, size, axis, meta)
+    if x.ndim > 1 or sparse_output:
         raise ValueError(f"each row must be in one chunk; pass x.rechunk({{{axis}: -1}})")
 
     count_chunk: Callable[..., Any]
     merge: Callable[..., Any]
     finish: Callable[..., Array]
-    if modes.binary_output or len(arrays) == 1:
+    sums = math.prod(shape)
+    if modes.binary_output or weights is None:
         arrays = arrays[:1]
         count_chunk, merge = partial(count, dtype=INT64), _add
-        finish = partial(_marked if modes.binary_output else partial(_converted, eager), dtype=dtype)
+        finish = partial(_marked, shape) if modes.binary_output else partial(_converted, eager)
     elif weights_dtype in FLOATS and not modes.precise:
         if modes.deterministic:
             raise ValueError(
@@ -73,47 +99,99 @@ def bincount(
                 "precise=True, which gives the same bits for any chunking"
             )
         count_chunk, merge = partial(count, dtype=FLOAT64 if dtype == FLOAT64 else FLOAT32), _add
-        finish = partial(_converted, eager, dtype=dtype)
-    elif size * bytes_per_bin(weights_dtype) > max(_SMALL_ACCUMULATOR, sum(array.nbytes for array in arrays)):
+        finish = partial(_converted, eager)
+    elif sums * bytes_per_bin(weights_dtype) > max(_SMALL_ACCUMULATOR, x.nbytes + weights.nbytes):
         # All the entries take less memory than the exact sums of one chunk would.
-        whole = [array.rechunk(-1) for array in arrays]
-        return _by_rows(partial(count, axis=axis, dtype=dtype), whole, size, axis, dtype)
+        return _by_rows(count_rows, [array.rechunk({0: -1}) for array in arrays], size, axis, meta)
     else:
-        start = partial(BincountAccumulator, size, weights_dtype=weights_dtype, invalid=modes.invalid)
-        count_chunk, merge = partial(_accumulate, start), partial(_merge, start)
-        finish = partial(BincountAccumulator.result, dtype=dtype)
-    result = _delayed(finish)(_count_in_a_tree(count_chunk, merge, arrays))
-    return importlib.import_module("dask.array").from_delayed(result, (size,), meta=np.empty(0, dtype))
+        start = partial(BincountAccumulator, sums, weights_dtype=weights_dtype, invalid=modes.invalid)
+        count_chunk = (
+            partial(_accumulate_groups, start, size, modes) if trailing else partial(_accumulate, start)
+        )
+        merge, finish = partial(_merge, start), partial(_rounded, shape)
+    result = _delayed(partial(finish, dtype=dtype))(_count_in_a_tree(count_chunk, merge, arrays))
+    return importlib.import_module("dask.array").from_delayed(result, shape, meta=meta)
 
 
-def _chunked_as(x: Any, weights: Any) -> Any:
-    """Returns the weights in the chunks of x."""
-    if np.isnan(x.size) or np.isnan(weights.size):  # Each chunk will check its own length.
-        if x.numblocks != weights.numblocks:
+def _read_weights(weights: Any, x: Any) -> tuple[Any, DType | None]:
+    """Returns the weights in the chunks of x, and their dtype, by the rules of `read_weights`."""
+    if weights is None:
+        return None, None
+    array = as_lazy(weights, "weights")
+    if array.size == 0 and not (array.ndim > x.ndim and array.shape[: x.ndim] == x.shape):
+        keeps_dtype = x.size == 0 and not isinstance(weights, SEQUENCES)  # as a full batch would
+        return None, dtype_of(array, "weights", SCALARS) if keeps_dtype else None
+    dtype = dtype_of(array, "weights", SCALARS)
+    if np.isnan(array.shape[x.ndim :]).any():
+        raise ValueError("the trailing axes of weights must have known lengths; compute_chunk_sizes()")
+    if np.isnan(x.size) or np.isnan(array.size):  # Each chunk will check its own length.
+        if x.numblocks != array.numblocks[: x.ndim]:
             raise ValueError(
                 "x and weights of unknown length must have the same chunks; compute_chunk_sizes()"
             )
-        return weights
-    if x.shape != weights.shape:
-        raise ValueError(
-            f"weights must have the shape of the values, {x.shape}, or be empty; got {weights.shape}"
+        return array, dtype
+    if x.shape != array.shape[: x.ndim]:
+        raise weights_shape_error(x.shape, array.shape, True)
+    return array.rechunk(x.chunks + array.chunks[x.ndim :]), dtype
+
+
+def _read_offsets(offsets: Any) -> Array:
+    if is_lazy(unlabelled(offsets)):
+        raise TypeError(
+            "offsets decide which chunk has which rows, so they cannot be lazy; pass offsets.compute()"
         )
-    return weights.rechunk(x.chunks)
+    with Call() as call:
+        return read_indices(call, offsets, "offsets").copy()
 
 
-def _by_rows(count: Callable[..., Any], arrays: list[Any], size: int, axis: int, dtype: DType) -> Any:
+def _by_rows(count: Callable[..., Any], arrays: list[Any], size: int, axis: int, meta: Any) -> Any:
     """Applies `count` to each chunk, which holds whole rows."""
-    axes = tuple(range(arrays[0].ndim))
+    rank, axes = arrays[0].ndim, tuple(range(arrays[-1].ndim))
+    new_axes = {_ROW: 1, _BIN: size} if meta.ndim > len(axes) else {_BIN: size}  # CSR has a row for a vector.
     return importlib.import_module("dask.array").blockwise(
         partial(_within, "a chunk", count),
-        (*axes[:axis], *axes[axis + 1 :], len(axes)),
-        *(each for array in arrays for each in (array, axes)),
-        new_axes={len(axes): size},
+        (*axes[:axis], *axes[axis + 1 : rank], *new_axes, *axes[rank:]),
+        *(each for array in arrays for each in (array, axes[: array.ndim])),
+        new_axes=new_axes,
         concatenate=True,
         align_arrays=False,
-        dtype=dtype,
-        meta=np.empty((0,) * len(axes), dtype),
+        meta=meta,
     )
+
+
+def _by_ragged_rows(
+    count: Callable[..., Any], arrays: list[Any], offsets: Array, size: int, meta: Any
+) -> Any:
+    """Moves the end of each chunk on to the end of its last row, and then applies `count` to each."""
+    dask_array, x = importlib.import_module("dask.array"), arrays[0]
+    if np.isnan(x.size):
+        raise ValueError("offsets need the lengths of the chunks of x; pass x.compute_chunk_sizes()")
+    starts, first = checked_offsets(offsets, len(x))
+    if starts[-1] == 0:
+        cuts = np.array([0, len(starts) - 1])
+    else:
+        ends = np.cumsum(x.chunks[0]) - first
+        cuts = starts.searchsorted(ends[ends > 0])
+        cuts = np.array([0, *np.unique(cuts[cuts < starts.searchsorted(starts[-1])]), len(starts) - 1])
+    lengths = tuple(np.diff(starts[cuts]).tolist())
+    arrays = [array[first : first + int(starts[-1])].rechunk({0: lengths}) for array in arrays]
+    pieces = [starts[low : high + 1] - starts[low] for low, high in itertools.pairwise(cuts)]
+    axes = tuple(range(arrays[-1].ndim))
+    return dask_array.blockwise(
+        partial(_within, "a chunk", partial(_with_offsets, count)),
+        (0, _BIN, *axes[1:]),
+        dask_array.from_array(np.concatenate(pieces), chunks=(tuple(map(len, pieces)),)),
+        (0,),
+        *(each for array in arrays for each in (array, axes[: array.ndim])),
+        new_axes={_BIN: size},
+        adjust_chunks={0: tuple(np.diff(cuts).tolist())},
+        align_arrays=False,
+        meta=meta,
+    )
+
+
+def _with_offsets(count: Callable[..., Any], offsets: Array, *chunk: Array) -> Any:
+    return count(*chunk, offsets=offsets)
 
 
 def _delayed(function: Callable[..., Any]) -> Any:
@@ -122,7 +200,8 @@ def _delayed(function: Callable[..., Any]) -> Any:
 
 def _count_in_a_tree(count_chunk: Callable[..., Any], merge: Callable[..., Any], arrays: list[Any]) -> Any:
     """Returns the delayed merger of what `count_chunk` makes of each chunk."""
-    chunks = zip(*(array.to_delayed() for array in arrays), strict=True)
+    whole_vectors = [array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) for array in arrays]
+    chunks = zip(*(array.to_delayed().ravel() for array in whole_vectors), strict=True)
     level = [_delayed(_within)(f"chunk {index}", count_chunk, *chunk) for index, chunk in enumerate(chunks)]
     while len(level) > 1:
         starts = range(0, len(level), _MERGES_AT_ONCE)
@@ -143,8 +222,9 @@ def _add(*parts: Array) -> Array:
         return reduce(np.add, parts)
 
 
-def _marked(totals: Array, dtype: DType) -> Array:
-    return (totals > 0).astype(dtype)
+def _marked(shape: tuple[int, ...], totals: Array, dtype: DType) -> Array:
+    hit = np.expand_dims(totals > 0, tuple(range(1, len(shape))))
+    return np.broadcast_to(hit, shape).astype(dtype, order="C")
 
 
 def _converted(eager: Callable[..., Array], totals: Array, dtype: DType) -> Array:
@@ -154,6 +234,27 @@ def _converted(eager: Callable[..., Array], totals: Array, dtype: DType) -> Arra
 
 def _accumulate(start: Callable[[], BincountAccumulator], *chunk: Array) -> BincountAccumulator:
     return start().update(*chunk)
+
+
+def _accumulate_groups(
+    start: Callable[[], BincountAccumulator], size: int, modes: Modes, values: Array, weights: Array
+) -> BincountAccumulator:
+    """An accumulator has one sum for a bin, so each component of a bin's vector gets a bin of its own there."""
+    if weights.shape[:1] != values.shape:
+        raise weights_shape_error(values.shape, weights.shape, True)
+    if modes.invalid == "raise":
+        check_entries(values, "x")
+    total, components = start(), np.arange(math.prod(weights.shape[1:]))
+    step = max(_SPELLED_BINS // max(len(components), 1), 1)
+    for first in range(0, len(values), step):
+        bins = np.minimum(values[first : first + step].astype(UINT64), size).astype(INT64)
+        spelled = bins[:, None] * len(components) + components
+        total.update(spelled.ravel(), weights[first : first + step].ravel())
+    return total
+
+
+def _rounded(shape: tuple[int, ...], total: BincountAccumulator, dtype: DType) -> Array:
+    return total.result(dtype).reshape(shape)
 
 
 def _merge(start: Callable[[], BincountAccumulator], *parts: BincountAccumulator) -> BincountAccumulator:

@@ -22,9 +22,22 @@ def sparse_bincount(
     weights: Any = None,
     *,
     out: Out,
+    accumulate: bool = False,
     device: str | Device = "cpu",
     **options: "Unpack[CountingOptions]",
 ) -> Out: ...
+@overload
+def sparse_bincount(
+    indices: Any,
+    values: Any,
+    dense_shape: Any,
+    size: Any,
+    weights: Any = None,
+    *,
+    sparse_output: bool,
+    device: str | Device = "cpu",
+    **options: "Unpack[CountingOptions]",
+) -> Any: ...
 @overload
 def sparse_bincount(
     indices: Any,
@@ -87,6 +100,8 @@ def sparse_bincount(
     invalid: str = "raise",
     dtype: Any = None,
     out: Any = None,
+    accumulate: bool = False,
+    sparse_output: bool = False,
     device: str | Device = "cpu",
 ) -> Any:
     """Adds each entry's weight, or 1, to bin values[i] of row indices[i, 0].
@@ -100,10 +115,16 @@ def sparse_bincount(
     """
     if device != "cpu":
         device = checked_device(device)
+        if accumulate or sparse_output:
+            if device not in ("cpu", "auto"):
+                raise ValueError(
+                    "the device's kernel fills a new, dense result; with accumulate or sparse_output, pass device='cpu'"
+                )
+            device = "cpu"
     on_device = None if device == "cpu" else partial(_on_device, device)
     modes = binary_output, deterministic, precise, invalid
     return call_path.sparse_bincount(
-        indices, values, dense_shape, size, weights, *modes, dtype, out, on_device
+        indices, values, dense_shape, size, weights, *modes, dtype, out, accumulate, sparse_output, on_device
     )
 
 

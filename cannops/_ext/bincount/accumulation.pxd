@@ -1,0 +1,156 @@
+# Bincount with `accumulate`: how what the result already holds enters the sums.
+#
+# A rounded sum is seeded with it, so that an ordered one goes on from there. A count or an exact sum takes it in
+# at the end, exactly, and is then rounded or checked once.
+
+from libc.math cimport INFINITY, fabs, isfinite
+from libc.stdint cimport (
+    INT64_MAX, INT64_MIN, int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t,
+)
+from libc.string cimport memcpy, memset
+
+from cannops._ext.bincount.columns cimport widen_integers
+from cannops._ext.bincount.job cimport FLOAT_SUM, BincountJob
+from cannops._ext.bincount.limbs cimport CARRY_PLANES, LimbFormat, add_to_limb, round_limbs, rounded_sum, split_floats
+from cannops._ext.core.convert cimport GROUP, as_doubles, as_floats, store_doubles
+from cannops._ext.core.machine cimport never_inlined
+from cannops._ext.core.numbers cimport (
+    F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, ceil_div, integer, item_size, precision,
+)
+from cannops._ext.extremes.scan cimport Extremes, scan_exponents
+
+cdef enum:
+    JOINED = 32  # So many sums are joined with floats at a time, on the stack.
+    JOINED_PLANES = 76  # They span every exponent of float64, with the carries of the sums and of the joining.
+    LEAST_EXPONENT = -1074  # The last bit of a subnormal float64 is 2 to this power.
+
+
+cdef inline void seed_cells(const BincountJob* job, char* cells, int64_t n, const char* results) noexcept nogil:
+    if job.out.kind == F32 or job.out.kind == F64:
+        memcpy(cells, results, n * job.out.item)
+    elif job.cell == FLOAT_SUM:
+        as_floats(results, job.out.kind, n, <float*>cells)
+
+
+cdef inline bint add_counts_to_integers(const uint32_t* counts, int64_t n, Kind kind, integer* out) noexcept nogil:
+    cdef uint64_t greatest = ~<uint64_t>0 >> (64 - precision(kind)), overflows = 0
+    cdef int64_t i
+    for i in range(n):
+        overflows |= counts[i] > greatest - <uint64_t>out[i]
+        out[i] = <integer>(<uint64_t>out[i] + counts[i])
+    return not overflows
+
+
+cdef inline void add_counts_to_floats(const uint32_t* counts, int64_t n, Kind kind, char* out) noexcept nogil:
+    cdef double widened[GROUP]
+    cdef double sums[GROUP]
+    cdef const double* held = as_doubles(out, kind, n, widened)
+    cdef double count, total
+    cdef bint held_is_larger
+    cdef int64_t i
+    for i in range(n):
+        count = counts[i]
+        held_is_larger = fabs(held[i]) > count
+        total = rounded_sum(held[i] if held_is_larger else count, count if held_is_larger else held[i], kind != F64)
+        sums[i] = total if (count != 0) & (fabs(held[i]) < INFINITY) else held[i]
+    store_doubles(sums, n, kind, out)
+
+
+cdef inline bint add_counts_to_out(const uint32_t* counts, int64_t n, Kind kind, bint is_bool,
+                                   char* out) noexcept nogil:
+    """Adds n <= GROUP counts to results of any kind. Returns False if a total does not fit its integer kind."""
+    cdef int64_t i
+    if is_bool:
+        for i in range(n):
+            out[i] |= counts[i]
+        return True
+    if kind == U8:
+        return add_counts_to_integers(counts, n, kind, <uint8_t*>out)
+    if kind == I8:
+        return add_counts_to_integers(counts, n, kind, <int8_t*>out)
+    if kind == U16:
+        return add_counts_to_integers(counts, n, kind, <uint16_t*>out)
+    if kind == I16:
+        return add_counts_to_integers(counts, n, kind, <int16_t*>out)
+    if kind == U32:
+        return add_counts_to_integers(counts, n, kind, <uint32_t*>out)
+    if kind == I32:
+        return add_counts_to_integers(counts, n, kind, <int32_t*>out)
+    if kind == U64:
+        return add_counts_to_integers(counts, n, kind, <uint64_t*>out)
+    if kind == I64:
+        return add_counts_to_integers(counts, n, kind, <int64_t*>out)
+    add_counts_to_floats(counts, n, kind, out)
+    return True
+
+
+cdef inline bint add_out_to_limbs(int64_t* limbs, int64_t pitch, int data_planes, int64_t n, Kind kind,
+                                  const char* out) noexcept nogil:
+    """Adds n <= GROUP integer results to sums of integers. Returns whether a limb carried."""
+    cdef uint64_t held[GROUP]
+    cdef bint carried = False
+    cdef int64_t i
+    widen_integers(out, kind, n, held)
+    for i in range(n):
+        carried |= add_to_limb(limbs + i, <int64_t>held[i], pitch, limbs + data_planes * pitch)
+        if kind == U64 and <int64_t>held[i] < 0:  # That was 2^64 too little.
+            limbs[2 * pitch + i] += 1
+            carried = True
+    return carried
+
+
+cdef inline void join_exactly(const int64_t* limbs, int64_t pitch, int planes, int exponent, const double* held,
+                              int64_t n, bint to_odd, double* sums) noexcept nogil:
+    """Rounds n <= JOINED sums of limbs and finite doubles once. The limbs are copied into planes that span both."""
+    cdef int64_t joined[JOINED_PLANES][JOINED]
+    cdef int64_t addends[2][JOINED]
+    cdef uint32_t cells[JOINED]
+    cdef Extremes biased = Extremes(INT64_MAX, INT64_MIN, False)
+    cdef LimbFormat form
+    cdef int64_t i
+    cdef int plane, below = 0
+    scan_exponents(held, n, &biased)
+    form.lowest, form.highest = exponent - LEAST_EXPONENT, 0
+    if biased.low <= biased.high:
+        below = ceil_div(max(form.lowest - max(biased.low - 1, 0), 0), 32)
+        form.lowest -= 32 * below
+        form.highest = max(biased.high - 1, 0) - form.lowest
+    form.data_planes = max(below + planes, form.highest // 32 + 2)
+    memset(joined, 0, (form.data_planes + CARRY_PLANES) * sizeof(joined[0]))
+    for plane in range(planes):
+        memcpy(joined[below + plane], limbs + plane * pitch, n * sizeof(int64_t))
+    for i in range(n):
+        cells[i] = i
+    split_floats(held, n, form, JOINED, cells, addends[0], addends[1])
+    planes = form.data_planes
+    for i in range(n):
+        for plane in range(2):
+            if add_to_limb(<int64_t*>joined + cells[i] + plane * JOINED, addends[plane][i], JOINED,
+                           joined[form.data_planes]):
+                planes = form.data_planes + CARRY_PLANES
+    round_limbs(<const int64_t*>joined, JOINED, planes, form.lowest + LEAST_EXPONENT, n, to_odd, sums)
+
+
+cdef inline never_inlined add_limbs_to_floats(const int64_t* limbs, int64_t pitch, int planes, const LimbFormat* form,
+                                              int64_t n, Kind kind, char* out) noexcept nogil:
+    """Adds exact sums, whose planes from `planes` up are 0, to float results. A zero that stays one keeps its sign."""
+    cdef double widened[JOINED]
+    cdef double sums[JOINED]
+    cdef const double* held
+    cdef int number_planes = min(planes, form.data_planes + <int>CARRY_PLANES)
+    cdef const int64_t* positive
+    cdef int64_t i, count
+    while n:
+        count = min(n, <int64_t>JOINED)
+        held = as_doubles(out, kind, count, widened)
+        join_exactly(limbs, pitch, number_planes, form.exponent, held, count, kind != F64, sums)
+        for i in range(count):
+            if not isfinite(held[i]) or (held[i] == 0 and sums[i] == 0):
+                sums[i] = held[i]
+        if planes > number_planes:
+            positive = limbs + number_planes * pitch
+            for i in range(count):
+                if positive[i] or positive[pitch + i]:
+                    sums[i] = held[i] + (INFINITY if positive[i] else 0) - (INFINITY if positive[pitch + i] else 0)
+        store_doubles(sums, count, kind, out)
+        limbs, out, n = limbs + count, out + count * item_size(kind), n - count

@@ -1,0 +1,101 @@
+# Bincount into a pattern, which lists for each row, in order, the only bins that get a result.
+#
+# An entry's key is the place of its bin in that list. A block of entries searches for theirs in step, so that no
+# branch depends on a value and the loads of different entries overlap.
+
+from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.string cimport memset
+
+from cannops._ext.bincount.columns cimport Column, entry_address, fetch, index_at, widen_integers
+from cannops._ext.bincount.entries cimport lists_matrix_rows, read_keys, row_end, row_of
+from cannops._ext.bincount.job cimport BLOCK, LISTED, ONE_ROW, BincountJob, Window
+from cannops._ext.core.machine cimport never_inlined
+
+ctypedef fused listed_bin:
+    int32_t
+    int64_t
+
+
+cdef inline void read_wide(const Column* column, int64_t start, int64_t n, uint64_t* numbers) noexcept nogil:
+    """Copies n <= BLOCK integers. A negative one becomes 2^63 or more."""
+    cdef uint64_t buffer[BLOCK]
+    cdef const uint64_t* pairs
+    cdef int64_t i
+    if lists_matrix_rows(column):
+        pairs = <const uint64_t*>entry_address(column, start)
+        for i in range(n):
+            numbers[i] = pairs[2 * i]
+    else:
+        widen_integers(fetch(column, start, n, buffer), column.operand.kind, n, numbers)
+
+
+cdef inline void read_rows(const BincountJob* job, int64_t start, int64_t n, uint64_t* rows) noexcept nogil:
+    """Writes the rows of n <= BLOCK entries. Listed ones may lie outside the matrix."""
+    cdef int64_t row, end, done = 0
+    if job.row_source == ONE_ROW:
+        memset(rows, 0, n * sizeof(uint64_t))
+    elif job.row_source == LISTED:
+        read_wide(&job.rows, start, n, rows)
+    else:
+        row = row_of(job, start)
+        while done < n:
+            end = min(row_end(job, row) - start, n)
+            while done < end:
+                rows[done] = row
+                done += 1
+            row += 1
+
+
+cdef inline void search(const listed_bin* bins, int64_t length, const uint64_t* values, int64_t n,
+                        int64_t* places) noexcept nogil:
+    """Moves each place on to the last of the next `length` bins that is not above its value."""
+    cdef int64_t i, half
+    while length > 1:
+        half = length >> 1
+        for i in range(n):
+            places[i] += half & -<int64_t>(<uint64_t>bins[places[i] + half] <= values[i])
+        length -= half
+
+
+cdef inline void look_up_in(const listed_bin* bins, const BincountJob* job, const Window* window,
+                            const uint64_t* values, const uint64_t* rows, int64_t n, uint32_t dump,
+                            uint32_t* keys) noexcept nogil:
+    cdef int64_t places[BLOCK]
+    cdef int64_t i, first, length, start = 0, stop = 0
+    cdef uint64_t key
+    while start < n:
+        while stop < n and rows[stop] == rows[start]:
+            stop += 1
+        first = length = 0
+        if rows[start] < <uint64_t>job.source.row_count:
+            first = index_at(job.pattern_starts, rows[start])
+            length = index_at(job.pattern_starts, rows[start] + 1) - first
+        for i in range(start, stop):
+            places[i], keys[i] = first, dump
+        if length > 0:
+            search(bins, length, values + start, stop - start, places + start)
+            for i in range(start, stop):
+                key = places[i] - window.first_column
+                keys[i] = key if (<uint64_t>bins[places[i]] == values[i]) & (key < <uint64_t>window.columns) else dump
+        start = stop
+
+
+cdef inline never_inlined look_up(const BincountJob* job, const Window* window, int64_t start, int64_t n,
+                                  uint32_t dump, uint32_t* keys) noexcept nogil:
+    cdef uint64_t values[BLOCK]
+    cdef uint64_t rows[BLOCK]
+    read_wide(&job.source.values, start, n, values)
+    read_rows(job.source, start, n, rows)
+    if job.pattern_bins.wide:
+        look_up_in(<const int64_t*>job.pattern_bins.data, job, window, values, rows, n, dump, keys)
+    else:
+        look_up_in(<const int32_t*>job.pattern_bins.data, job, window, values, rows, n, dump, keys)
+
+
+cdef inline int keys_of(const BincountJob* job, const Window* window, int64_t start, int64_t n, uint32_t dump,
+                        uint32_t* keys) noexcept nogil:
+    """Does what read_keys does, for any job. One with a pattern drops the entries that it lacks, and finds nothing."""
+    if not job.source:
+        return read_keys(job, window, start, n, dump, keys)
+    look_up(job, window, start, n, dump, keys)
+    return 0

@@ -1,0 +1,8 @@
+from typing import final
+
+from cannops._base.dtypes import Array
+
+@final
+class Entries: ...
+
+def checked_offsets(offsets: Array, length: int) -> tuple[Array, int]: ...

@@ -1,0 +1,104 @@
+# The places of `out` that entries hit. A place is the distance in bytes from the lowest bin, so any strides will do.
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy
+
+from cannops._ext.bincount.columns cimport Column, entry_address
+from cannops._ext.bincount.job cimport BLOCK, BincountJob
+from cannops._ext.bincount.pattern cimport read_rows, read_wide
+from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.machine cimport shared_store
+from cannops._ext.core.numbers cimport part_start
+from cannops._ext.core.strided cimport CopyAxis, copy_row
+from cannops._ext.core.threads cimport Worker, should_stop
+
+cdef enum:
+    NOWHERE = -1  # The place of a dropped entry.
+    PLACES_AHEAD = 16  # Memory is asked for the place so many further on.
+    PREFETCHED_BYTES = 256  # Of a longer vector, the processor foresees the rest.
+    EXCHANGED_BYTES = 4096  # So many are swapped at a time.
+
+cdef struct Locating:
+    const BincountJob* job
+    Column rows  # It leads to bin 0 of each row.
+    int64_t bin_stride
+    const char* lowest
+    int64_t* places
+    int64_t tasks
+    int64_t dropped
+
+cdef struct Transfer:  # It pairs the elements of `out` at some places with those of a packed copy.
+    Column components  # It leads through the elements at one place.
+    int64_t width
+    const int64_t* places
+    int64_t count
+    char* lowest
+    char* copy
+    bint swaps  # If not, the copy is filled from `out`.
+    int64_t tasks
+
+
+cdef inline char* lowest_bin(cnp.ndarray out, int bins_axis) noexcept:
+    cdef char* lowest = out.data
+    cdef int axis
+    for axis in range(bins_axis + 1):
+        lowest += min(max(out.shape[axis] - 1, 0) * out.strides[axis], 0)
+    return lowest
+
+
+cdef inline void locate_some(void* context, int64_t task, Worker* worker) noexcept nogil:
+    cdef Locating* work = <Locating*>context
+    cdef const BincountJob* job = work.job
+    cdef Column row_starts = work.rows
+    cdef uint64_t values[BLOCK]
+    cdef uint64_t rows[BLOCK]
+    cdef uint64_t size = job.size, row_count = job.row_count
+    cdef const char* lowest = work.lowest
+    cdef int64_t i, n, stride = work.bin_stride, start = part_start(job.tiling.num_values, work.tasks, task)
+    cdef int64_t stop = part_start(job.tiling.num_values, work.tasks, task + 1)
+    cdef int64_t* places
+    cdef bint dropped = False
+    while start < stop and not should_stop(worker, BLOCK):
+        n, places = min(stop - start, <int64_t>BLOCK), work.places + start
+        read_wide(&job.values, start, n, values)
+        read_rows(job, start, n, rows)
+        for i in range(n):
+            if values[i] < size and rows[i] < row_count:
+                places[i] = entry_address(&row_starts, rows[i]) - lowest + <int64_t>values[i] * stride
+            else:
+                places[i], dropped = NOWHERE, True
+        start += n
+    if dropped:
+        shared_store(&work.dropped, True)
+
+
+cdef inline void transfer_run(char* elements, int64_t stride, char* copy, int64_t item, int64_t n,
+                              bint swaps) noexcept nogil:
+    cdef char held[EXCHANGED_BYTES]
+    copy_row(<char*>held if swaps else copy, elements, item, CopyAxis(n, item, stride))
+    if swaps:
+        copy_row(elements, copy, item, CopyAxis(n, stride, item))
+        memcpy(copy, held, n * item)
+
+
+cdef inline void transfer_some(void* context, int64_t task, Worker* worker) noexcept nogil:
+    cdef const Transfer* work = <const Transfer*>context
+    cdef Column components = work.components
+    cdef int64_t n, item = components.operand.item, start = part_start(work.count * work.width, work.tasks, task)
+    cdef int64_t stop = part_start(work.count * work.width, work.tasks, task + 1)
+    cdef int64_t index = start // work.width, component = start % work.width
+    cdef int64_t prefetched = min(components.run * item, <int64_t>PREFETCHED_BYTES)
+    while start < stop:
+        components.operand.data = work.lowest + work.places[index]
+        prefetch_bytes(work.lowest + work.places[min(index + PLACES_AHEAD, work.count - 1)], prefetched)
+        n = min(stop - start, components.run - (component % components.run if components.outer_rank else component))
+        if n * item > EXCHANGED_BYTES:
+            n = EXCHANGED_BYTES // item
+        transfer_run(<char*>entry_address(&components, component), components.stride, work.copy + start * item, item,
+                     n, work.swaps)
+        start, component = start + n, component + n
+        if component == work.width:
+            index, component = index + 1, 0
+        if should_stop(worker, n):
+            return
