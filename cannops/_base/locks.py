@@ -1,7 +1,8 @@
 """Locks that a fork waits for.
 
 A forked child has only the thread that forked. A lock that another thread held would stay locked for good, and
-what it guards would be half changed.
+what it guards would be half changed. The locks are reentrant, because on Python 3.14 a Ctrl-C at the start of `with`
+can leave one held.
 """
 
 import os

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import operator
 import os
-import threading
 import weakref
 from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any
 
 from cannops._base.errors import NpuError, NpuUnavailable
 from cannops._base.host import CANN_HOMES
+from cannops._base.locks import fork_safe_lock
 
 LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # the second is the older name of the same API
 
@@ -262,12 +262,7 @@ def start_runtime(candidates: tuple[str, ...]) -> Runtime:
 
 # Failures are kept too, so that device="auto" does not search the disk on every call.
 _outcomes: dict[tuple[str, ...], Runtime | tuple[str, int | None]] = {}
-# It is reentrant because on Python 3.14 a Ctrl-C at the start of `with` can leave it held.
-_starting = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_starting.acquire, after_in_parent=_starting.release, after_in_child=_starting.release
-    )
+_starting = fork_safe_lock()
 
 
 def runtime() -> Runtime:
