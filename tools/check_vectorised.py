@@ -27,7 +27,7 @@ HOT_FUNCTIONS = {
     "gcd": """
         load_integers load_small_floats load_large_floats wrap_into store_floats as_floats gcd_magnitudes
         narrow_lanes euclid_doubles load_pairs add_parts balance reduce_pairs finish_pairs
-        divide_narrow multiply_by_wide_quotients lcm_group
+        divide_narrow divide_wide lcm_group
     """,
     "nibbles": "pack_neighbours pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",

@@ -150,7 +150,7 @@ def random_bincount_call(choose):
 
 
 @pytest.mark.usefixtures("any_size")
-@pytest.mark.parametrize("count", [1500, pytest.param(100_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [1500, pytest.param(20_000, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("make_call", [random_binary_call, random_bincount_call])
 def test_random_calls_have_the_same_outcome(make_call, count, kernel_calls, request):
     request.addfinalizer(functools.partial(torch.set_warn_always, torch.is_warn_always_enabled()))

@@ -94,18 +94,17 @@ cdef inline double nearest_double(const Magnitudes* x, int64_t i) noexcept nogil
     return scaled_double(x.high[i], 32) + scaled_double(x.low[i], 0)
 
 
-cdef inline void multiply_by_wide_quotients(const Magnitudes* x, const Magnitudes* gcds, const Magnitudes* y,
-                                            int64_t n, uint64_t* out) noexcept nogil:
-    """Writes x / gcds * y, wrapped. All three need their high words."""
+cdef inline void divide_wide(const Magnitudes* x, const Magnitudes* gcds, uint64_t bound, int64_t n,
+                             uint64_t* out) noexcept nogil:
+    """Writes x / gcds. Both need their high words, and neither is above `bound`."""
     cdef double divisor, reciprocal, estimate, upper, tiny = two_to(-200)  # The tiny term spares a test for zero.
     cdef uint64_t quotient
     cdef int32_t remainder
     cdef int64_t i
-    if (x.bound | y.bound) >> DOUBLE_BITS == 0:
+    if bound >> DOUBLE_BITS == 0:
         for i in range(n):
             divisor = scaled_double(magnitude_at(gcds, i, True), 0) + tiny
-            quotient = unscaled_integer(scaled_double(magnitude_at(x, i, True), 0) / divisor, 0)
-            out[i] = quotient * magnitude_at(y, i, True)
+            out[i] = unscaled_integer(scaled_double(magnitude_at(x, i, True), 0) / divisor, 0)
         return
     for i in range(n):
         reciprocal = 1.0 / (nearest_double(gcds, i) + tiny)
@@ -114,7 +113,7 @@ cdef inline void multiply_by_wide_quotients(const Magnitudes* x, const Magnitude
         # Given a fraction, double_to_int51 rounds it to the nearest integer.
         quotient = (double_to_int51(upper * two_to(-32)) << 32) + double_to_int51(estimate - upper)
         remainder = <int32_t>(x.low[i] - <uint32_t>quotient * gcds.low[i])
-        out[i] = (quotient + double_to_int51(remainder * reciprocal)) * magnitude_at(y, i, True)
+        out[i] = quotient + double_to_int51(remainder * reciprocal)
 
 
 cdef inline void clear_unused_high(Magnitudes* x) noexcept nogil:
@@ -133,7 +132,7 @@ cdef inline void lcm_group(const char* x1, Kind kind1, const char* x2, Kind kind
                            Lookahead* ahead) noexcept nogil:
     """Writes the lcms of n <= GCD_GROUP pairs of integers, wrapped to an integer kind."""
     cdef Magnitudes a, b, gcds, used_up
-    cdef uint64_t wide_lcms[GCD_GROUP]
+    cdef uint64_t quotients[GCD_GROUP]
     cdef int64_t i
     load_integer_kind(x1, kind1, n, &a)
     load_integer_kind(x2, kind2, n, &b)
@@ -144,11 +143,13 @@ cdef inline void lcm_group(const char* x1, Kind kind1, const char* x2, Kind kind
         clear_unused_high(&a)
         clear_unused_high(&b)
         clear_unused_high(&gcds)
-        multiply_by_wide_quotients(&a, &gcds, &b, n, <uint64_t*>out if item_size(kind) == 8 else wide_lcms)
+        divide_wide(&a, &gcds, a.bound | b.bound, n, quotients)
         if item_size(kind) == 8:
+            for i in range(n):  # NEON has no 64-bit product, which would keep a shared loop's division scalar.
+                (<uint64_t*>out)[i] = quotients[i] * magnitude_at(&b, i, True)
             return
         for i in range(n):
-            a.low[i] = <uint32_t>wide_lcms[i]
+            a.low[i] = <uint32_t>quotients[i] * b.low[i]
     else:
         divide_narrow(&a, &gcds, n)
         if item_size(kind) == 8:
