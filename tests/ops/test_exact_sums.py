@@ -56,6 +56,17 @@ def test_every_strategy_with_any_exponents(dtype, strategy, threads, rng):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("entries_per_bin", [1 / 64, 0.3, 1.5, 3])
+def test_bins_of_one_or_two_entries_beside_crowded_ones(dtype, entries_per_bin, tune, threads, rng):
+    tune("PARTITION")
+    info, size = np.finfo(dtype), 1500
+    edges = np.array([0, np.inf, np.nan, info.max, info.smallest_subnormal, 1, info.eps / 2], dtype)
+    values = rng.integers(-1, size + 1, int(size * entries_per_bin))
+    for magnitudes in (rng.choice(edges, len(values)), np.ldexp(edges[-2], rng.integers(0, 40, len(values)))):
+        check(values, magnitudes * rng.choice([-1, 1], len(values)).astype(dtype), size, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_equal_weights_fill_and_carry_out_of_the_limbs(dtype, strategy, threads):
     info, n = np.finfo(dtype), 70_000
     for sign in (1, -1):

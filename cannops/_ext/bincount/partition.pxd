@@ -2,13 +2,15 @@
 # bins. A bucket is a list of chunks, which needs no counting pass. Each range then reads its buckets part by part,
 # and so in input order. An entry with a vector of weights leaves them where they are, and brings its number.
 
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.string cimport memset
 
 from cannops._ext.bincount.columns cimport fetch, widen_integers
 from cannops._ext.bincount.groups cimport add_vectors
 from cannops._ext.bincount.job cimport (
     BLOCK, BincountJob, Window, block_end, first_bin, has_groups, payload_bytes, window_bins,
 )
+from cannops._ext.bincount.pairs cimport add_pairs, most_entries_for_pairs
 from cannops._ext.bincount.pattern cimport keys_of
 from cannops._ext.bincount.results cimport flush_own, seed
 from cannops._ext.bincount.schedule cimport (
@@ -33,7 +35,11 @@ cdef struct Partition:
     int parts
     int64_t ranges
     int range_bits, chunk_bits
-    uint32_t* ledgers  # Each thread has 2 * table_bins numbers, which are zero between uses.
+    uint32_t* ledgers  # Each thread has three numbers for each bin of a range. The first are zero between uses.
+
+cdef struct Reading:  # A run of n entries of a range, which is read in input order.
+    const Buckets* buckets
+    int64_t bin_range, chunk, start, n
 
 
 cdef inline void distribute(const word* weights, bint weighted, const uint32_t* keys, int64_t n,
@@ -106,29 +112,46 @@ cdef inline void distribute_part(void* context, int64_t part, Worker* worker) no
     partition.run.tables[worker.index].findings |= findings
 
 
-cdef inline int64_t chunk_end(const Partition* partition, const Buckets* buckets, int64_t bin_range,
-                              int64_t chunk) noexcept nogil:
-    if chunk == buckets.cursors[bin_range] >> partition.chunk_bits:
-        return buckets.cursors[bin_range]
-    return (chunk + 1) << partition.chunk_bits
+cdef inline Reading start_reading(const Partition* partition, int64_t bin_range) noexcept nogil:
+    return Reading(partition.part_buckets, bin_range, bin_range, bin_range << partition.chunk_bits, 0)
 
 
-cdef inline int64_t chunk_after(const Partition* partition, const Buckets* buckets, int64_t bin_range,
-                                int64_t chunk) noexcept nogil:
-    """Returns the next chunk of a bucket, or -1 after the last."""
-    return -1 if chunk == buckets.cursors[bin_range] >> partition.chunk_bits else <int64_t>buckets.next_chunk[chunk]
+cdef inline bint read_on(const Partition* partition, Reading* reading, int64_t most) noexcept nogil:
+    """Moves to the next run of at most `most` of the range's entries. Returns False after the last."""
+    cdef int64_t cursor, start = reading.start + reading.n
+    cdef int bits = partition.chunk_bits
+    while reading.buckets < partition.part_buckets + partition.parts:
+        cursor = reading.buckets.cursors[reading.bin_range]
+        if start == cursor and reading.chunk == cursor >> bits:
+            reading.buckets, reading.chunk = reading.buckets + 1, reading.bin_range
+        elif start == (reading.chunk + 1) << bits:
+            reading.chunk = reading.buckets.next_chunk[reading.chunk]
+        else:
+            reading.start = start
+            reading.n = min((cursor if reading.chunk == cursor >> bits else (reading.chunk + 1) << bits) - start, most)
+            return True
+        start = reading.chunk << bits
+    return False
 
 
-cdef inline bint range_is_sparse(const Partition* partition, int64_t bin_range) noexcept nogil:
-    cdef int64_t chunk, room = (<int64_t>1 << partition.range_bits) // SPARSE
-    cdef int part
-    for part in range(partition.parts):
-        chunk = bin_range
-        while chunk >= 0 and room >= 0:
-            room -= chunk_end(partition, &partition.part_buckets[part], bin_range, chunk)
-            room += chunk << partition.chunk_bits
-            chunk = chunk_after(partition, &partition.part_buckets[part], bin_range, chunk)
-    return room >= 0
+cdef inline int64_t range_entries(const Partition* partition, int64_t bin_range, int64_t enough) noexcept nogil:
+    """Returns the number of a range's entries, or any number above `enough` if there are more."""
+    cdef Reading reading = start_reading(partition, bin_range)
+    cdef int64_t entries = 0
+    while entries <= enough and read_on(partition, &reading, INT64_MAX):
+        entries += reading.n
+    return entries
+
+
+cdef inline void count_entries_of_bins(const Partition* partition, int64_t bin_range, uint32_t* counts) noexcept nogil:
+    cdef Reading reading = start_reading(partition, bin_range)
+    cdef const uint16_t* keys
+    cdef int64_t i
+    memset(counts, 0, sizeof(uint32_t) << partition.range_bits)
+    while read_on(partition, &reading, INT64_MAX):
+        keys = reading.buckets.keys + reading.start
+        for i in range(reading.n):
+            counts[keys[i]] += 1
 
 
 cdef inline uint32_t renumber(uint32_t* keys, int64_t n, uint32_t* numbers, uint32_t* places,
@@ -157,34 +180,36 @@ cdef inline void add_payloads(const BincountJob* job, Table* table, uint32_t* ke
 cdef inline void count_range(const Partition* partition, int64_t bin_range, Worker* worker) noexcept nogil:
     cdef const Counting* run = partition.run
     cdef Table* table = &run.tables[worker.index]
-    cdef const Buckets* buckets
+    cdef Reading reading = start_reading(partition, bin_range)
     cdef uint32_t keys[BLOCK]
-    cdef uint32_t* numbers = partition.ledgers + worker.index * 2 * run.schedule.table_bins
-    cdef uint32_t* places = numbers + run.schedule.table_bins
+    cdef uint64_t crowded[BLOCK]
+    cdef const char* weights
+    cdef int64_t i, n, room = run.schedule.table_bins, offset = bin_range << partition.range_bits
+    cdef uint32_t* numbers = partition.ledgers + worker.index * room * (LEDGER_BYTES // sizeof(uint32_t))
+    cdef uint32_t* places = numbers + room
+    cdef uint32_t* entry_counts = places + room
     cdef uint32_t hit_before, hit = 0
-    cdef bint sparse = has_wide_bins(run.job) or range_is_sparse(partition, bin_range)
-    cdef int64_t i, n, chunk, start, stop, offset = bin_range << partition.range_bits
-    cdef int64_t first = first_bin(run.job, &run.window) + offset
-    cdef int64_t bins = min(run.schedule.table_bins, window_bins(&run.window) - offset)
-    cdef int part
+    cdef int64_t most_for_pairs = most_entries_for_pairs(run.job, room)
+    cdef int64_t entries = range_entries(partition, bin_range, max(most_for_pairs, room // SPARSE))
+    cdef bint pairs = room // (SPARSE * SPARSE) < entries <= most_for_pairs
+    cdef bint sparse = pairs or has_wide_bins(run.job) or entries <= room // SPARSE
+    cdef int64_t first = first_bin(run.job, &run.window) + offset, bins = min(room, window_bins(&run.window) - offset)
+    if pairs:
+        count_entries_of_bins(partition, bin_range, entry_counts)
     if not sparse:
         seed(run.job, table, 0, bins, first, NULL)
-    for part in range(partition.parts):
-        buckets, chunk = &partition.part_buckets[part], bin_range
-        while chunk >= 0:
-            start, stop = chunk << partition.chunk_bits, chunk_end(partition, buckets, bin_range, chunk)
-            while start < stop:
-                n = min(stop - start, <int64_t>BLOCK)
-                for i in range(n):
-                    keys[i] = buckets.keys[start + i]
-                if sparse:
-                    hit_before, hit = hit, renumber(keys, n, numbers, places, hit)
-                    seed(run.job, table, hit_before, hit, first, places)
-                add_payloads(run.job, table, keys, buckets.weights + start * payload_bytes(run.job), n)
-                start += n
-                if should_stop(worker, n * run.job.groups.strip):
-                    return
-            chunk = chunk_after(partition, buckets, bin_range, chunk)
+    while read_on(partition, &reading, BLOCK):
+        n, weights = reading.n, reading.buckets.weights + reading.start * payload_bytes(run.job)
+        for i in range(n):
+            keys[i] = reading.buckets.keys[reading.start + i]
+        if pairs:
+            n, weights = add_pairs(run.job, first, entry_counts, keys, weights, n, crowded), <const char*>crowded
+        if sparse:
+            hit_before, hit = hit, renumber(keys, n, numbers, places, hit)
+            seed(run.job, table, hit_before, hit, first, places)
+        add_payloads(run.job, table, keys, weights, n)
+        if should_stop(worker, reading.n * run.job.groups.strip):
+            return
     flush_own(run.job, table, hit if sparse else bins, first, places if sparse else <uint32_t*>NULL)
     for i in range(hit):
         numbers[places[i]] = 0

@@ -40,7 +40,7 @@ cdef enum:  # These are for PARTITION.
     OPEN_CHUNKS_BYTES = 1 << 24  # The unused ends of the last chunks stay below this, if the threads allow.
     CURSOR_BYTES = 8  # Each bucket has one.
     LINK_BYTES = 4  # Each chunk has one.
-    LEDGER_BYTES = 8  # Each bin of a range has so many, to find those that were hit.
+    LEDGER_BYTES = 12  # Each bin of a range has so many, to find those that were hit, and how often.
 
 cdef struct Schedule:
     Strategy strategy

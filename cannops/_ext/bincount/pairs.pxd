@@ -1,0 +1,45 @@
+# Exact sums where most bins have one entry or two.
+#
+# Rounding a bin's limbs costs far more than adding to them. But a float addition is the exact sum of two weights,
+# rounded once, so only the *crowded* bins, which have more, need limbs at all.
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from cannops._ext.bincount.job cimport LIMBS, BincountJob, has_groups
+from cannops._ext.core.numbers cimport F32, F64, real
+
+cdef enum:
+    PAIR = 2
+    FEW_PLANES = 3  # With so few, a bin that needs no limbs saves little.
+
+
+cdef inline int64_t most_entries_for_pairs(const BincountJob* job, int64_t bins) noexcept nogil:
+    """Returns up to how many entries it pays to add pairs. It is 0 unless sums start at 0, in the weights' type."""
+    if job.cell != LIMBS or job.form.data_planes == 1 or job.accumulates or job.totals.limbs or has_groups(job):
+        return 0
+    if job.out.kind != job.weights.operand.kind or job.out.kind not in (F32, F64):
+        return 0
+    return bins * 3 // 2 if job.form.data_planes <= FEW_PLANES else bins * 3
+
+
+cdef inline int64_t add_and_keep(real* results, const uint32_t* entry_counts, uint32_t* keys, const real* weights,
+                                 int64_t n, real* kept) noexcept nogil:
+    cdef int64_t i, count = 0
+    cdef uint32_t key
+    for i in range(n):
+        key = keys[i]
+        results[key] += weights[i]  # A crowded bin is overwritten later, which is cheaper than a branch.
+        keys[count], kept[count] = key, weights[i]
+        count += entry_counts[key] > PAIR
+    return count
+
+
+cdef inline int64_t add_pairs(const BincountJob* job, int64_t first, const uint32_t* entry_counts, uint32_t* keys,
+                              const char* weights, int64_t n, uint64_t* kept) noexcept nogil:
+    """Adds n entries to the results from `first` on. Leaves those of crowded bins in `keys` and `kept`.
+
+    Returns how many it leaves.
+    """
+    if job.out.kind == F32:
+        return add_and_keep(<float*>job.out.data + first, entry_counts, keys, <const float*>weights, n, <float*>kept)
+    return add_and_keep(<double*>job.out.data + first, entry_counts, keys, <const double*>weights, n, <double*>kept)
