@@ -40,16 +40,21 @@ cdef bint same_view(cnp.ndarray source, cnp.ndarray out) noexcept:
     return cnp.PyArray_SIZE(source) == cnp.PyArray_SIZE(out)
 
 
-cpdef cnp.ndarray apart_from(cnp.ndarray source, cnp.ndarray out, bint in_step):
-    """Returns `source`, or a copy if writing `out` could change it before it is read.
+cdef bint may_overwrite(cnp.ndarray source, cnp.ndarray out, bint in_step) except -1:
+    """Tells whether writing `out` could change `source` before it is read.
 
     `in_step` says that equal indices are visited together, which makes the identical view safe.
     """
     cdef (char*, char*) read = bounds_of(source)
     cdef (char*, char*) written = bounds_of(out)
     if read[1] <= written[0] or written[1] <= read[0] or (in_step and same_view(source, out)):
-        return source
-    if not np.may_share_memory(source, out, OVERLAP_EFFORT):
+        return False
+    return np.may_share_memory(source, out, OVERLAP_EFFORT)
+
+
+cpdef cnp.ndarray apart_from(cnp.ndarray source, cnp.ndarray out, bint in_step):
+    """Returns `source`, or a copy if may_overwrite says so."""
+    if not may_overwrite(source, out, in_step):
         return source
     cdef cnp.ndarray copy = np.empty_like(source, order="C")
     copy_array(copy, source)

@@ -26,8 +26,12 @@ cdef struct Axis:
 cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0.
     StripLeaf strip_leaf  # It is optional, and needs operands of one item size.
+    # These are optional too. They take one element of the last operand for a whole run, or for a row of a strip.
+    Leaf repeating_leaf
+    StripLeaf repeating_strip_leaf
     void* context
     bint writes  # Operand 0 is a result.
+    bint updates  # The leaf also reads that result.
     bint interruptible
     bint streams  # Operand 0 is too large for the cache and is not read.
     int operand_count
@@ -35,7 +39,8 @@ cdef struct Walk:
     int rank
     Axis axes[MAX_AXES]
     # run_walk sets these.
-    bint in_place  # Every block is a usable run of every operand.
+    bint repeats  # The repeating leaves are in use.
+    bint in_place  # Every block is a few usable runs of every operand, which axis 1 goes down.
     bint in_strips  # Every block is a few strips, which axis 1 crosses and axis 2 goes down.
     int64_t blocks
     int64_t tasks

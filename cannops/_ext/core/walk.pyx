@@ -34,10 +34,11 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     """Starts a walk over `arrays`, with no axes yet."""
     cdef int k
     walk.leaf = leaf
-    walk.strip_leaf = NULL
+    walk.strip_leaf = walk.repeating_strip_leaf = NULL
+    walk.repeating_leaf = NULL
     walk.context = context
     walk.writes = writes
-    walk.streams = False
+    walk.updates = walk.streams = walk.repeats = False
     walk.interruptible = True
     walk.operand_count = len(arrays)
     walk.rank = 0
@@ -96,10 +97,26 @@ cdef void coalesce(Walk* walk) noexcept nogil:
 
 cdef bint runs_are_packed(const Walk* walk) noexcept nogil:
     cdef int k
-    for k in range(walk.operand_count):
+    for k in range(walk.operand_count - walk.repeats):
         if walk.axes[0].stride[k] != walk.operands[k].item or not walk.operands[k].usable:
             return False
     return True
+
+
+cdef void choose_leaves(Walk* walk, int rank) noexcept nogil:
+    """Takes up the repeating leaves if the last operand stands still along the first `rank` axes."""
+    cdef int k, last = walk.operand_count - 1
+    walk.repeats = walk.repeating_leaf != NULL and walk.operands[last].usable
+    for k in range(rank):
+        walk.repeats &= walk.axes[k].stride[last] == 0 or walk.axes[k].length == 1
+
+
+cdef inline Leaf leaf_of(const Walk* walk) noexcept nogil:
+    return walk.repeating_leaf if walk.repeats else walk.leaf
+
+
+cdef inline StripLeaf strip_leaf_of(const Walk* walk) noexcept nogil:
+    return walk.repeating_strip_leaf if walk.repeats else walk.strip_leaf
 
 
 cdef int fastest_axis(const Walk* walk, int operand, int64_t slower_than) noexcept nogil:
@@ -147,21 +164,25 @@ cdef void shape_strips(Walk* walk) noexcept nogil:
 
 cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
-    cdef int64_t others, wanted, capacity, widest = 1, volume = 1
+    cdef int64_t others, share, wanted, capacity, widest = 1, volume = 1
     cdef int k, axis
     for k in range(walk.rank):
         axes[k].extent = 1
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
     walk.in_strips = (
-        walk.strip_leaf != NULL and not walk.in_place and runs_are_packed(walk)
+        strip_leaf_of(walk) != NULL and not walk.in_place and runs_are_packed(walk)
         and axes[0].length * walk.operands[0].item % STRIP_WIDTH == 0
     )
     if walk.in_strips:
         shape_strips(walk)
         return
     if walk.in_place:
-        axes[0].extent = min(axes[0].length, <int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
+        share = min(<int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
+        axes[0].extent = min(axes[0].length, share)
+        if walk.rank > 1 and walk.leaf:
+            axes[1].extent = min(axes[1].length, share // axes[0].extent)
         return
+    choose_leaves(walk, walk.rank)
     for k in range(walk.operand_count):
         widest = max(widest, walk.operands[k].item)
     capacity = max(BLOCK_BYTES // widest, 1)
@@ -224,11 +245,12 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
     cdef int k
     for k in range(walk.rank):
         n *= extents[k]
-    for k in range(walk.operand_count):
+    runs[walk.operand_count - 1] = corners[walk.operand_count - 1]
+    for k in range(walk.operand_count - walk.repeats):
         runs[k] = corners[k] if block_is_packed(walk, k, extents) else <char*>buffers[k]
-        if runs[k] != corners[k] and not (k == 0 and walk.writes):
+        if runs[k] != corners[k] and (k or walk.updates or not walk.writes):
             transfer(walk, k, extents, corners[k], runs[k], n, False)
-    walk.leaf(walk.context, runs, n, thread)
+    leaf_of(walk)(walk.context, runs, n, thread)
     if walk.writes and runs[0] != corners[0]:
         transfer(walk, 0, extents, corners[0], runs[0], n, True)
 
@@ -236,36 +258,52 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
 cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[MAX_OPERANDS]
-    cdef int64_t across, strip
+    cdef int64_t across, strip, width = STRIP_WIDTH // walk.operands[0].item
     cdef int k
     for k in range(walk.operand_count):  # The next strip may share its cache lines with this one.
         ahead[k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
     for across in range(extents[1]):
-        for strip in range(extents[0] * walk.operands[0].item // STRIP_WIDTH):
+        for strip in range(extents[0] // width):
             for k in range(walk.operand_count):
-                runs[k] = corners[k] + across * walk.axes[1].stride[k] + strip * STRIP_WIDTH
-            walk.strip_leaf(runs, extents[2], walk.axes[2].stride, ahead)
+                runs[k] = corners[k] + across * walk.axes[1].stride[k] + strip * width * walk.axes[0].stride[k]
+            strip_leaf_of(walk)(runs, extents[2], walk.axes[2].stride, ahead)
 
 
 cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
-    """Computes a run of operands of one item size, and writes its whole cache lines past the cache."""
+    """Computes a run, and writes its whole cache lines past the cache."""
     cdef uint64_t buffer[STREAMED_BYTES >> 3]
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t line, size, done = 0, total = n * walk.operands[0].item
     cdef int k, item_bits = trailing_zeros(walk.operands[0].item)
     while done < total:
         for k in range(walk.operand_count):
-            runs[k] = corners[k] + done
+            runs[k] = corners[k] + (done >> item_bits) * walk.axes[0].stride[k]
         size = min(total - done, <int64_t>STREAMED_BYTES) & -CACHE_LINE
         if size and <uintptr_t>runs[0] % CACHE_LINE == 0:
             runs[0] = <char*>buffer
-            walk.leaf(walk.context, runs, size >> item_bits, thread)
+            leaf_of(walk)(walk.context, runs, size >> item_bits, thread)
             for line in range(size // CACHE_LINE):
                 stream_line(corners[0] + done + line * CACHE_LINE, runs[0] + line * CACHE_LINE)
         else:
             size = min(total - done, <int64_t>(CACHE_LINE - <uintptr_t>runs[0] % CACHE_LINE))
-            walk.leaf(walk.context, runs, size >> item_bits, thread)
+            leaf_of(walk)(walk.context, runs, size >> item_bits, thread)
         done += size
+
+
+cdef void compute_runs(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
+    """Computes a block where it lies. Uses `corners` up."""
+    cdef bint streams = walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES
+    cdef Leaf leaf = leaf_of(walk)
+    cdef int64_t row
+    cdef int k
+    for row in range(extents[1] if walk.rank > 1 else 1):
+        if row:
+            for k in range(walk.operand_count):
+                corners[k] += walk.axes[1].stride[k]
+        if streams:
+            stream_run(walk, corners, extents[0], thread)
+        else:
+            leaf(walk.context, corners, extents[0], thread)
 
 
 cdef void move_block(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
@@ -304,10 +342,8 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
             move_block(walk, extents, corners)
         elif walk.in_strips:
             compute_strips(walk, extents, corners)
-        elif walk.in_place and walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES:
-            stream_run(walk, corners, extents[0], thread)
         elif walk.in_place:
-            walk.leaf(walk.context, corners, extents[0], thread)
+            compute_runs(walk, extents, corners, thread)
         else:
             compute_block(walk, extents, corners, thread)
         for axis in range(walk.rank):
@@ -353,6 +389,7 @@ cdef int run_walk(Walk* walk, int threads) except -1:
     for k in range(walk.operand_count, MAX_OPERANDS):
         walk.operands[k].item = 0
     coalesce(walk)
+    choose_leaves(walk, 1)
     if is_one_brief_block(walk):
         compute_only_block(walk)
         return 0
