@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 import tempfile
+import types
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -36,15 +37,19 @@ OPTIONAL_FLAGS = [
     "-Wno-unused-function",  # Cython writes converters for structs that never reach Python.
 ]
 
-# GCC would unroll a loop over one vector before it tries to vectorise it, and then fail on any comparison.
-OPTIONAL_TILE_FLAGS = ["--param=max-completely-peel-times=3"]
+OPTIONAL_TILE_FLAGS = [
+    # GCC would unroll a loop over one vector before it tries to vectorise it, and then fail on any comparison.
+    "--param=max-completely-peel-times=3",
+    "-fno-tree-loop-distribute-patterns",  # It would make a memcpy, through the stack, of a loop over one vector.
+]
 
 OPENMP_PROBE = "#include <omp.h>\nint probe(void) { return omp_get_max_threads(); }\n"
 OPENMP_MODULE = "cannops._ext.core.threads"  # It has the only parallel region.
 
 
 def optional_flags(module: str) -> list[str]:
-    return OPTIONAL_FLAGS + (OPTIONAL_TILE_FLAGS if module.startswith("cannops._ext.tiles.") else [])
+    has_tile_loops = module.startswith(("cannops._ext.tiles.", "cannops._ext.reductions."))
+    return OPTIONAL_FLAGS + (OPTIONAL_TILE_FLAGS if has_tile_loops else [])
 
 
 class BuildExtensions(build_ext):
@@ -92,24 +97,34 @@ def extension(module: Path, source: Path, flags: tuple[str, ...] = ()) -> Extens
     )
 
 
-def family_source(folder: Path) -> str:
-    template = folder / "kernels.pyx.tp"
+def open_tables() -> None:
+    """Lets templates import the tables in _ext, without the code that its unbuilt packages run on import."""
+    for folder in (SOURCES.parent, SOURCES):
+        package = sys.modules[".".join(folder.parts)] = types.ModuleType(".".join(folder.parts))
+        package.__path__ = [str(Path(__file__).parent / folder)]
+
+
+def family_source(family: str) -> str:
+    folder, _, part = family.partition(".")
+    template = SOURCES / folder / "kernels.pyx.tp"
     if template.exists():
-        return Tempita.sub(template.read_text(encoding="utf-8"), folder=folder)
-    return (folder / "kernels.pyx").read_text(encoding="utf-8")
+        return Tempita.sub(template.read_text(encoding="utf-8"), part=part)
+    return (SOURCES / folder / "kernels.pyx").read_text(encoding="utf-8")
 
 
 def extensions() -> Iterator[Extension]:
     listed = runpy.run_path(str(SOURCES / "levels.py"))
+    open_tables()
     for family in listed["FAMILIES"]:
-        text = family_source(SOURCES / family)
+        text = family_source(family)
         for level in (each for each in listed["LEVELS"] if each.builds(family)):
             # Cython needs a file for each module. One that has not changed keeps its date, and is not rebuilt.
-            source = GENERATED / family / f"{level.module}.pyx"
+            module = Path(*level.module(family).split("."))
+            source = GENERATED / module.with_suffix(".pyx")
             if not source.exists() or source.read_text(encoding="utf-8") != text:
                 source.parent.mkdir(parents=True, exist_ok=True)
                 source.write_text(text, encoding="utf-8")
-            yield extension(SOURCES / family / level.module, source, level.flags)
+            yield extension(SOURCES / module, source, level.flags)
     for source in sorted(SOURCES.glob("*/*.pyx")):
         if source.stem != "kernels":
             yield extension(source.with_suffix(""), source)

@@ -6,7 +6,7 @@ import importlib as _importlib
 import typing as _typing
 
 # _ext comes first, to explain an unbuilt checkout.
-from cannops import _ext  # noqa: F401
+from cannops import _ext, pto  # noqa: F401
 from cannops._base import public as _public
 from cannops.ops import recorded as _recorded
 from cannops.ops.bincount.accumulator import BincountAccumulator
@@ -17,8 +17,8 @@ from cannops.ops.formats.nz import from_nz, to_nz
 from cannops.ops.gcd import gcd, lcm
 from cannops.ops.runtime import get_num_threads, info, set_num_threads
 from cannops.ops.sigmoid import sigmoid
-from cannops.ops.tiles.instructions import tadd, tmax, tmin, tmul, tsub
 from cannops.ops.tiles.tile import Tile
+from cannops.pto import tadd, tmax, tmin, tmul, tsub
 
 if _typing.TYPE_CHECKING:
     from cannops import npu, testing, tiling
@@ -50,6 +50,7 @@ __all__ = [
     "info",
     "lcm",
     "npu",
+    "pto",
     "run",
     "set_num_threads",
     "sigmoid",

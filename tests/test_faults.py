@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import cannops
+from cannops import pto
 from oracles import BFLOAT16, output_of, random_bits
 
 FAMILY = "gcd"  # It is built for every level.
@@ -36,6 +37,10 @@ def workload(rng, n):
         lambda: cannops.BincountAccumulator(300, weights_dtype="f4").update(values, tiny).result(),
         lambda: cannops.to_nz(ints),
         *(lambda t=t: cannops.tadd(cannops.Tile(t.layout), t, t).data for t in tiles),
+        *(lambda t=t: pto.tmuls(cannops.Tile(t.layout), t, 1e-3 / 3).data for t in tiles),
+        *(lambda t=t: pto.texpands(cannops.Tile(t.layout), 1e-40).data for t in tiles),
+        *(lambda t=t: pto.tlog(cannops.Tile(t.layout), t).data for t in tiles[::2]),
+        lambda: pto.trowsum(cannops.Tile(tiles[0].layout, valid=(n // 64, 1)), tiles[0]).data,
     ]
 
 
@@ -148,11 +153,13 @@ def test_running_out_of_memory_raises_and_leaks_nothing():
 def test_100_000_calls_leave_memory_flat():
     script = """
         import resource, numpy as np, cannops
-        x, tile = np.arange(16), cannops.Tile.from_array(np.ones((3, 3)), "NZ")
+        x, tile = np.arange(16), cannops.Tile.from_array(np.ones((3, 3), "f4"), "NZ")
+        column = cannops.Tile(tile.layout, valid=(3, 1))
         w, total = x / 2, cannops.BincountAccumulator(16)
         def calls(rounds):
             for _ in range(rounds):
                 cannops.gcd(x, x), cannops.gcd(x, 6), cannops.sigmoid(w), cannops.tadd(tile, tile, tile)
+                cannops.pto.trowsum(column, tile), cannops.pto.tadds(tile, tile, np.int8(1))
                 cannops.bincount(x), cannops.bincount(x, w, size=9999, precise=True), total.update(x)
                 cannops.sparse_bincount(x[:, None], x, [16], 16), tile.to_array()
                 try:

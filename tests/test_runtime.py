@@ -207,7 +207,7 @@ def test_calls_on_the_cpu_import_only_numpy():
                  if getattr(sys.modules[name], "__file__", None)}
         print(sorted(added - sys.stdlib_module_names - {"numpy"}))
     """
-    assert output_of(script) == "['cannops', 'cannops._base', 'cannops._ext', 'cannops.ops']"
+    assert output_of(script) == "['cannops', 'cannops._base', 'cannops._ext', 'cannops.ops', 'cannops.pto']"
 
 
 def test_what_is_imported_late_is_there_when_asked_for():

@@ -164,7 +164,7 @@ ENDLESS = """
         return np.lib.stride_tricks.as_strided(array, (2**26, *array.shape), (0, *array.strides))
     ones, weights = (np.broadcast_to(np.ones((), dtype), 2**44) for dtype in ("i4", "f8"))
     total = cannops.BincountAccumulator(2, weights_dtype="f8", invalid="drop").update([1], [5.0])
-    held = np.full(2, 3.0)
+    held, one = np.full(2, 3.0), cannops.Tile.from_array(np.int32([[0]]))
     calls = [
         lambda: cannops._ext.kernels.gcd(endless(x), endless(x), writable(x.copy()), x.dtype),
         lambda: cannops._ext.kernels.sigmoid(endless(small), writable(small.copy())),
@@ -176,6 +176,7 @@ ENDLESS = """
         lambda: cannops.bincount(ones, endless(weights[:9], 2**44), size=2),
         lambda: cannops.bincount(ones, weights, size=2, out=held, accumulate=True),
         lambda: total.update(ones, weights),
+        lambda: cannops.pto.trowsum(one, cannops.Tile(cannops.TileLayout(1, 2**44, "i4"), ones)),
     ]
 """
 
@@ -196,7 +197,7 @@ def test_ctrl_c_ends_any_call(count):
     ours()
     print(total.result().tolist() == [0, 5] and held.tolist() == [3, 3], repr(total).split()[2])
     """
-    assert on_host(script) == ["ended"] * 10 + ["True", "1"]
+    assert on_host(script) == ["ended"] * 11 + ["True", "1"]
 
 
 @pytest.mark.parametrize(("count", "size"), [(2**20, 2**22), (2**21, 2**22), (2**18, 2**24)])

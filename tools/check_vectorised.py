@@ -5,6 +5,7 @@ also looks for their instructions in the assembly.
 """
 
 import bisect
+import importlib
 import re
 import runpy
 import subprocess
@@ -21,7 +22,19 @@ ROOT = Path(__file__).parents[1]
 BUILD = runpy.run_path(str(ROOT / "setup.py"))
 LISTED = runpy.run_path(str(ROOT / "cannops/_ext/levels.py"))
 LEVELS = {level.name: level for level in LISTED["LEVELS"]}
-INSTRUCTIONS = runpy.run_path(str(ROOT / "cannops/_ext/tiles/instructions.py"))["INSTRUCTIONS"]
+BUILD["open_tables"]()
+TILE_LOOPS = importlib.import_module("cannops._ext.tiles.loops")
+
+
+def tile_loops(part: str) -> str:
+    """Names a part's loops, but for those with 64-bit integers, which few levels multiply, divide or convert."""
+    loops = TILE_LOOPS.loops_in(f"{part}_loops")
+    return " ".join(
+        f"fill_{name}_table" if loop.tabulated else name
+        for loop, name in loops.items()
+        if "int64" not in loop.source + loop.dst and loop.formula != "a"  # A copy may become a library call.
+    )
+
 
 HOT_FUNCTIONS = {
     "gcd": """
@@ -31,11 +44,9 @@ HOT_FUNCTIONS = {
     """,
     "nibbles": "pack_neighbours pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",
-    "tiles": " ".join(
-        f"{row.name}_{dtype}"
-        for row in INSTRUCTIONS
-        for dtype in ("uint8", "bfloat16", "float32", "float64")
-        if dtype in row.dtypes
+    **{family: tile_loops(family.removeprefix("tiles.")) for family in LISTED["TILE_PARTS"]},
+    "reductions": " ".join(
+        f"{name}_take" for name in TILE_LOOPS.loops_in("reducers").values() if "int64" not in name
     ),
     "extremes": "scan_integers scan_exponents",
     "bincount": """
@@ -87,12 +98,22 @@ def function_starts(generated: Path) -> list[tuple[int, str]]:
 
 def compiled(target: Target, family: str) -> tuple[set[str], str]:
     """Returns the functions with a vectorised loop, and the assembly."""
-    generated = ROOT / "build/cython" / BUILD["GENERATED"] / family / "_baseline.c"
+    module = LEVELS["baseline"].module(family)
+    generated = ROOT / "build/cython" / BUILD["GENERATED"] / f"{module.replace('.', '/')}.c"
+    flags = [flag for flag in BUILD["optional_flags"](f"cannops._ext.{module}") if not flag.startswith("-m")]
     level = LEVELS[target.level]
     includes = [ROOT / BUILD["HEADERS"], np.get_include(), sysconfig.get_path("include")]
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "kernels.s")
-        command = [f"{target.processor}-linux-gnu-gcc", *BUILD["FLAGS"], *level.flags, "-fPIC", "-w", "-S"]
+        command = [
+            f"{target.processor}-linux-gnu-gcc",
+            *BUILD["FLAGS"],
+            *level.flags,
+            *flags,
+            "-fPIC",
+            "-w",
+            "-S",
+        ]
         command += [*(f"-I{path}" for path in includes), "-fopt-info-vec-optimized", generated, "-o", output]
         report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
         assembly = output.read_text()

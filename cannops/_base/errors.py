@@ -57,6 +57,10 @@ class ArgumentTypeError(TypeError, ValueError):
     """A wrong type or dtype given to `cannops.npu`, whose callers may catch either kind of error."""
 
 
+class ZeroDivisorError(ZeroDivisionError, ValueError):
+    """An integer divisor is zero: a ValueError, as every wrong value in cannops, and what Python itself raises."""
+
+
 def must_be(name: str, wanted: str, got: object) -> str:
     """The sentence that says what argument `name` should have been, and what came."""
     return f"{name} must be {wanted}; got {reprlib.repr(got)}"

@@ -18,13 +18,14 @@ if importlib.util.find_spec(f"{__name__}.core.cpu") is None:
     )
 
 from cannops._ext.core import cpu, overlap, threads, walk
+from cannops._ext.tiles import driver
 
 __all__ = ["ISAS", "kernels", "select"]
 
 _OFFERED = {
     level.name: level
     for level in LEVELS
-    if cpu.runs_level(level.name) and importlib.util.find_spec(f"{__name__}.gcd.{level.module}")
+    if cpu.runs_level(level.name) and importlib.util.find_spec(f"{__name__}.{level.module('gcd')}")
 }
 ISAS = tuple(_OFFERED)
 
@@ -36,12 +37,12 @@ def select(isa: str) -> None:
     best_first = [_OFFERED[name] for name in ISAS[ISAS.index(isa) :: -1]]
     for family in FAMILIES:
         level = next(each for each in best_first if each.builds(family))
-        module = importlib.import_module(f"{__name__}.{family}.{level.module}")
+        module = importlib.import_module(f"{__name__}.{level.module(family)}")
         names = ("ISA", *module.__all__) if level.name == isa else module.__all__
         vars(kernels).update({name: getattr(module, name) for name in names})
 
 
-vars(kernels).update(apart_from=overlap.apart_from, copy_array=walk.copy_array)
+vars(kernels).update(apart_from=overlap.apart_from, copy_array=walk.copy_array, tile_copy=driver.tile_copy)
 select(os.environ.get("CANNOPS_ISA", "").strip().lower() or ISAS[-1])
 threads.configure(
     0 if os.environ.get("OMP_NUM_THREADS") else host.cpu_quota() or threads.THREAD_LIMIT,

@@ -11,10 +11,10 @@ class Level(NamedTuple):
     def builds(self, family: str) -> bool:
         return not self.only or family in self.only
 
-    @property
-    def module(self) -> str:
-        """The name of a family's module for this level."""
-        return "_" + self.name.replace("-", "_")
+    def module(self, family: str) -> str:
+        """Returns the name, inside _ext, of a family's module for this level."""
+        folder, _, part = family.partition(".")
+        return f"{folder}.{part}_{self.name.replace('-', '_')}"
 
 
 # The last level that the processor runs is the default. One whose flags the compiler refuses is not built.
@@ -26,4 +26,6 @@ LEVELS = (
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
-FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "sigmoid", "tiles")
+# FOLDER.PART is one of several modules that a template makes, which build in parallel.
+TILE_PARTS = ("tiles.binary", "tiles.scalar", "tiles.unary", "tiles.to_float", "tiles.to_integer")
+FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid", *TILE_PARTS)

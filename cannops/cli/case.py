@@ -7,27 +7,29 @@ from pathlib import Path
 
 from cannops._base.checks import checked_int
 from cannops._base.dtypes import FLOATS
+from cannops._ext.tiles.instructions import BY_NAME, ROUNDING_MODES
 from cannops.cli import options
 from cannops.testing.cases import Case
 from cannops.testing.datafiles import stored_dtype
 from cannops.testing.golden import golden_outputs
 from cannops.testing.rules import Tolerance
 from cannops.testing.subjects import COMPUTES, UNPLANNED, PlanSubject, Subject, TileSubject
+from cannops.testing.tile_calls import SETTINGS, settings_of
 from cannops.tiling.plan import LaunchPlan
 
 
 def register(commands: options.Commands) -> None:
     parser = options.add_command(commands, "case", "write a kernel test's inputs and golden output", execute)
     add = parser.add_argument
-    add("plan", help=f"a plan file, or one of {', '.join(UNPLANNED)}")
+    add("plan", help=f"a plan file, or one of {', '.join(sorted(UNPLANNED))}")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder to write")
     add("--force", action="store_true", help="overwrite a case that is there")
     add("--seed", type=int, default=0, help="of the random inputs (default: 0)")
     add("--inputs", type=Path, nargs="+", metavar="FILE", help="your own inputs, in place of random ones")
     add("--compute", choices=COMPUTES, help="what an element-wise plan computes")
     add("--golden", metavar="FILE.py:FUNCTION", help="your function from the inputs to the golden outputs")
-    add("--shape", type=options.integers, help="for a tile operation or sigmoid")
-    add("--dtype", help="for a tile operation or sigmoid; float and int are 32 bits wide, as in C")
+    add("--shape", type=options.integers, help="for a tile instruction or sigmoid")
+    add("--dtype", help="for a tile instruction or sigmoid; float and int are 32 bits wide, as in C")
 
     add = parser.add_argument_group(
         "file names", "One for each tensor, as in input1.bin,input2.bin."
@@ -39,6 +41,24 @@ def register(commands: options.Commands) -> None:
     add("--rtol", type=float, help="relative to the golden value")
     add("--atol", type=float, help="absolute; added to the relative one")
     options.add_tile_options(parser)
+    add = parser.add_argument_group(
+        "tile instructions", "Each is for those that have the argument."
+    ).add_argument
+    add("--dst-dtype", help="of a conversion, a product or taxpy (default: the first that goes with --dtype)")
+    add("--scalar", metavar="NUMBER", help="default: 3")
+    add("--mode", choices=ROUNDING_MODES, help="of a conversion (default: rint)")
+    add("--saturate", action=argparse.BooleanOptionalAction, help="in a conversion (default: as the NPUs do)")
+    add(
+        "--window",
+        type=options.integers,
+        metavar="ROW,COL,ROWS,COLS",
+        help="default: the lower right quarter",
+    )
+    add(
+        "--width",
+        type=int,
+        help="of a narrow src1 (default: 1), or of a product's b (default: the rows of a)",
+    )
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -65,6 +85,8 @@ def execute(args: argparse.Namespace) -> int:
 
 def _subject(args: argparse.Namespace) -> Subject:
     kind = UNPLANNED.get(args.plan)
+    settings = settings_of(BY_NAME[args.plan]) if args.plan in BY_NAME else ()
+    options.refuse_options(args, " ".join(name for name in SETTINGS if name not in settings), args.plan)
     if kind is None:
         options.refuse_options(args, "shape dtype order fractal_size valid", "a plan, which has its own")
         subject = PlanSubject(LaunchPlan.load(args.plan), args.compute)
@@ -81,7 +103,8 @@ def _subject(args: argparse.Namespace) -> Subject:
         raise ValueError(f"a {args.plan} case needs --shape and --dtype")
     dtype = stored_dtype(args.dtype, "--dtype")
     if issubclass(kind, TileSubject):
-        return kind(args.plan, args.shape, dtype, *options.tile_options(args))
+        given = {name: getattr(args, name) for name in settings}
+        return kind(args.plan, args.shape, dtype, *options.tile_options(args), **given)
     options.refuse_options(args, "order fractal_size valid", args.plan)
     return kind(args.plan, args.shape, dtype)
 

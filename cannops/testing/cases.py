@@ -18,9 +18,11 @@ from cannops._base.dtypes import Array
 from cannops._base.errors import suggestion
 from cannops._base.memory import allocate
 from cannops._base.writing import write_files
+from cannops._ext.tiles.instructions import BY_NAME
 from cannops.testing.datafiles import DataFile, array_contents
 from cannops.testing.rules import Tolerance
 from cannops.testing.subjects import UNPLANNED, PlanSubject, Subject, TileSubject
+from cannops.testing.tile_calls import main_tile, settings_of
 from cannops.tiling.plan import STRUCTS, LaunchPlan, Operand, checked_operand, operand_as_json
 
 FORMAT = "cannops-case"
@@ -158,11 +160,6 @@ class Case:
         subject = self.subject
         outputs = list(map(operand_as_json, subject.outputs))
         tolerances = list(map(dataclasses.asdict, self.tolerances))
-        tile = subject.tile and {
-            "order": subject.tile.layout.order,
-            "fractal_size": subject.tile.layout.fractal_size,
-            "valid": subject.tile.valid,
-        }
         members = {
             "op": subject.op,
             "seed": self.seed,
@@ -172,7 +169,7 @@ class Case:
             "tolerance": tolerances[0],
             "tolerances": tolerances,
             "files": self.names._asdict(),
-            "tile": tile,
+            "tile": subject.tile_settings(),
             "compute": subject.compute,
             "plan": subject.plan and json.loads(subject.plan.to_json()),
         }
@@ -217,8 +214,12 @@ def _stored_subject(body: dict[str, Any]) -> Subject:
     elif not outputs:
         raise ValueError("outputs is empty")
     elif issubclass(kind := UNPLANNED[op], TileSubject):
-        tile = files.checked_object(body["tile"], "tile", ("order", "fractal_size", "valid"))
-        subject = kind(op, outputs[0].shape, outputs[0].dtype, **tile)
+        row = BY_NAME[op]
+        tile = files.checked_object(
+            body["tile"], "tile", ("order", "fractal_size", "valid", *settings_of(row))
+        )
+        main = next((each for each in inputs if each.name == main_tile(row)), outputs[0])
+        subject = kind(op, main.shape, main.dtype, **tile)
     else:
         subject = kind(op, outputs[0].shape, outputs[0].dtype)
     if (subject.op, subject.inputs, subject.outputs) != (op, inputs, outputs):

@@ -7,16 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cannops._base.dtypes import FLOATS, Array, DType
-from cannops._ext.tiles.instructions import INSTRUCTIONS
+from cannops._ext.tiles.instructions import BY_NAME
 from cannops._specs import samples, spec_of
 from cannops.npu import Device, Kernel
 from cannops.ops.formats.layout import TileLayout
 from cannops.ops.run import run
 from cannops.ops.sigmoid import sigmoid
-from cannops.ops.tiles import instructions
-from cannops.ops.tiles.tile import Tile
 from cannops.testing.datafiles import TileRegion
 from cannops.testing.rules import Tolerance
+from cannops.testing.tile_calls import TileCall, main_tile
 from cannops.tiling.arguments import checked_dtype, checked_shape
 from cannops.tiling.plan import LaunchPlan, Operand
 from cannops.tiling.sigmoid import DTYPES as SIGMOID_DTYPES
@@ -63,7 +62,11 @@ class Subject:
     outputs: tuple[Operand, ...]
     plan: LaunchPlan | None = None
     compute: str | None = None
-    tile: TileRegion | None = None
+    tile: TileRegion | None = None  # That of the output.
+
+    def tile_settings(self) -> dict[str, Any] | None:
+        """Returns what a manifest must say of the tiles, besides their shapes and dtypes."""
+        return None
 
     def tolerance(self, dtype: DType) -> Tolerance:
         """Returns how far a correct kernel's output of this dtype may be from the golden one."""
@@ -154,29 +157,51 @@ class SigmoidSubject(Subject):
 
 
 class TileSubject(Subject):
-    """A tile instruction on a batch of tiles, all of one layout and valid region."""
+    """A tile instruction on a batch of tiles. The arguments describe the largest, which `main_tile` names."""
 
     tile: TileRegion
 
-    def __init__(self, op: str, shape: Any, dtype: Any, order: str, fractal_size: int, valid: Any) -> None:
-        dst, src0, src1 = (Operand(name, shape, dtype) for name in ("dst", "src0", "src1"))
-        self.op, self.inputs, self.outputs = op, (src0, src1), (dst,)
-        self.tile = tile_region(dst.shape, dst.dtype, order, fractal_size, valid)
+    def __init__(
+        self, op: str, shape: Any, dtype: Any, order: str, fractal_size: int, valid: Any, **settings: Any
+    ) -> None:
+        row, main = BY_NAME[op], Operand(main_tile(BY_NAME[op]), shape, dtype)
+        self.call = TileCall(row, tile_region(main.shape, main.dtype, order, fractal_size, valid), **settings)
+        dst, *sources = (self.call.operand(name, main.shape[:-2]) for name in self.call.tiles)
+        self.op, self.inputs, self.outputs = op, (dst,) * row.form.reads_dst + tuple(sources), (dst,)
+        self.tile = self.call.tiles["dst"]
+
+    def tile_settings(self) -> dict[str, Any]:
+        main = self.call.main
+        described = {
+            "order": main.layout.order,
+            "fractal_size": main.layout.fractal_size,
+            "valid": main.valid,
+        }
+        return described | self.call.settings
+
+    def tolerance(self, dtype: DType) -> Tolerance:
+        return Tolerance(ulp=self.call.row.ulps if dtype in FLOATS else 0)
+
+    def sample_inputs(self, rng: np.random.Generator) -> list[Array]:
+        return self.call.sample_inputs(self.inputs, rng)
+
+    def _arguments(self, inputs: Sequence[Array]) -> list[Array]:
+        """Returns a new dst, which starts as the first input if the instruction reads it, and the sources."""
+        if self.call.row.form.reads_dst:
+            return [np.array(inputs[0], self.outputs[0].dtype, order="C"), *inputs[1:]]
+        return [np.zeros(self.outputs[0].shape, self.outputs[0].dtype), *inputs]
 
     def execute(self, inputs: Sequence[Array], device: str = "cpu") -> tuple[Array, ...]:
         _refuse_npu(self.op, device, "name yours with --kernel")
-        result = np.zeros(self.outputs[0].shape, self.outputs[0].dtype)
-        *batch, rows, cols = result.shape
-        layout, valid = self.tile.layout, self.tile.valid
-        tiles = [Tile(layout, each.reshape(*batch, rows * cols), valid) for each in (result, *inputs)]
-        getattr(instructions, self.op)(*tiles)
-        return (result,)
+        arrays = self._arguments(inputs)
+        self.call.run(*arrays)
+        return (arrays[0],)
 
     def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
-        """As in PTO's tests, the kernel is compiled for one tile and takes (dst, src0, src1) on one core."""
-        result = np.zeros(self.outputs[0].shape, self.outputs[0].dtype)
+        """As in PTO's tests, the kernel is compiled for one call, and takes dst and the sources on one core."""
+        result, *_ = arrays = self._arguments(inputs)
         for tile in np.ndindex(result.shape[:-2]):
-            buffers = [device.to_device(array[tile]) for array in (result, *inputs)]
+            buffers = [device.to_device(array[tile]) for array in arrays]
             kernel.launch(*buffers, block_dim=1)
             device.synchronize()
             result[tile] = buffers[0].to_host()
@@ -185,7 +210,7 @@ class TileSubject(Subject):
 
 # The operations that a shape and a dtype describe, with no plan.
 UNPLANNED: dict[str, type[TileSubject] | type[SigmoidSubject]] = {
-    **dict.fromkeys((row.name for row in INSTRUCTIONS), TileSubject),
+    **dict.fromkeys(BY_NAME, TileSubject),
     "sigmoid": SigmoidSubject,
 }
 

@@ -1,3 +1,5 @@
+"""The walks under the element-wise tile instructions, tried with the binary ones."""
+
 import itertools
 
 import numpy as np
@@ -6,43 +8,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cannops
-from cannops import Tile, TileLayout, _ext
+from cannops import Tile, TileLayout, pto
+from cannops._ext.tiles.forms import BINARY
 from cannops._ext.tiles.instructions import INSTRUCTIONS
-from oracles import BFLOAT16, FLOATS, assert_same, peak_bytes, random_bits
+from oracles import BFLOAT16, peak_bytes, random_bits
+from tile_checks import FORMATS, check, random_tile
 
 pytestmark = pytest.mark.usefixtures("isa")
-FORMATS = list(itertools.product(["ND", "DN", "NZ", "ZN", "ZZ", "NN"], [512, 1024, 32]))
-ROWS = {getattr(cannops, row.name): row for row in INSTRUCTIONS}
-CASES = [(operation, np.dtype(dtype)) for operation, row in ROWS.items() for dtype in row.dtypes]
 
 
-def label(parameter):
-    return getattr(parameter, "__name__", str(parameter))
-
-
-def check(operation, dst, src0, src1):
-    """Compares all of dst's storage, so a write outside the valid region shows too."""
-    where = np.ix_(*map(np.arange, dst.valid))
-    expected = dst.data.copy()
-    with np.errstate(all="ignore"):
-        a, b = (tile.data[..., tile.layout.offset(*where)] for tile in (src0, src1))
-        expected[..., dst.layout.offset(*where)] = ROWS[operation].reference(a, b)
-    assert operation(dst, src0, src1) is dst
-    assert_same(dst.data, expected, ROWS[operation].ulps)
-
-
-def random_tile(rng, layout, valid=None, batch=()):
-    return Tile(layout, random_bits(rng, (*batch, layout.rows * layout.cols), layout.dtype), valid)
-
-
-@pytest.mark.parametrize(("operation", "dtype"), CASES, ids=label)
-def test_every_dtype_in_every_layout(operation, dtype, rng):
+@pytest.mark.parametrize("dtype", ["u1", "i2", "f2", BFLOAT16, "f4", "i8", "f8"], ids=str)
+def test_every_item_size_in_every_layout(dtype, rng):
     for form, valid in itertools.product(FORMATS, [None, (35, 71), (0, 5)]):
         layout = TileLayout(64, 96, dtype, *form)
-        check(operation, *(random_tile(rng, layout, valid) for _ in range(3)))
+        check("tsub", *(random_tile(rng, layout, valid) for _ in range(3)))
 
 
-@pytest.mark.parametrize(("operation", "dtype"), [case for case in CASES if case[1] in FLOATS[:2]], ids=label)
+@pytest.mark.parametrize("dtype", ["f2", BFLOAT16], ids=str)
+@pytest.mark.parametrize("operation", [row.name for row in INSTRUCTIONS if row.form is BINARY])
 def test_every_16_bit_float_against_edge_values(operation, dtype):
     layout = TileLayout(256, 256, dtype)
     edges = np.array(
@@ -64,7 +47,7 @@ def test_operands_of_different_layouts_and_capacities(forms, dtype, valid, batch
     rng = np.random.default_rng(valid)
     dst, src0, src1 = (TileLayout(96 + 32 * k, 160 - 32 * k, dtype, *form) for k, form in enumerate(forms))
     check(
-        cannops.tsub,
+        "tsub",
         random_tile(rng, dst, valid, batch),
         random_tile(rng, src0, None, batch),
         random_tile(rng, src1),
@@ -80,23 +63,23 @@ def test_large_tiles_and_batches_on_threads(order, threads, rng):
         (small, None, (1100,)),
         (small, (9, 15), (2100,)),
     ]:
-        check(cannops.tadd, *(random_tile(rng, layout, valid, batch) for _ in range(3)))
+        check("tadd", *(random_tile(rng, layout, valid, batch) for _ in range(3)))
 
 
 def test_every_valid_region_of_a_tile_with_ragged_rows(rng):
     nz, zz = TileLayout(19, 16, "f4", "NZ"), TileLayout(19, 16, "f4", "ZZ", 1024)
     for valid in np.ndindex(20, 17):
-        check(cannops.tadd, random_tile(rng, nz, valid), random_tile(rng, zz), random_tile(rng, nz))
+        check("tadd", random_tile(rng, nz, valid), random_tile(rng, zz), random_tile(rng, nz))
 
 
 def test_dst_may_share_memory_with_the_sources(threads, rng):
     nz, dn = TileLayout(320, 320, "i4", "NZ"), TileLayout(320, 320, "i4", "DN")
     data = random_bits(rng, (3, 320 * 320 * 2), "i4")
     tile = Tile(nz, data[:, : 320 * 320])
-    check(cannops.tadd, tile, tile, tile)
-    check(cannops.tsub, tile, Tile(dn, tile.data), tile)
-    check(cannops.tsub, tile, Tile(nz, data[:, ::2]), Tile(nz, tile.data[0]))
-    check(cannops.tadd, Tile(nz, data[:, 1 : 320 * 320 + 1]), tile, tile)
+    check("tadd", tile, tile, tile)
+    check("tsub", tile, Tile(dn, tile.data), tile)
+    check("tsub", tile, Tile(nz, data[:, ::2]), Tile(nz, tile.data[0]))
+    check("tadd", Tile(nz, data[:, 1 : 320 * 320 + 1]), tile, tile)
 
 
 def test_byte_order_and_memory(rng):
@@ -106,7 +89,7 @@ def test_byte_order_and_memory(rng):
     assert np.array_equal(dst.to_array(), a.to_array())
 
 
-@pytest.mark.parametrize(("dtype", "shift"), [("u1", 0), ("u1", 7), ("f2", 3), ("f8", 1)])
+@pytest.mark.parametrize(("dtype", "shift"), [("u1", 0), ("u1", 7), ("f2", 3), ("i8", 1)])
 def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
     """From 16 MiB on, the whole cache lines of each row are streamed, and its ends are stored as usual."""
     cols = 8224 // np.dtype(dtype).itemsize
@@ -118,12 +101,9 @@ def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
     assert expected[shift:].reshape(2056, cols)[inside].nbytes >= 2**24
     cannops.tadd(Tile(layout, storage[shift:], valid), Tile(layout, a[shift:]), Tile(layout, b[shift:]))
     assert np.array_equal(storage, expected)
-
-
-@pytest.mark.parametrize("code", [-1, len(INSTRUCTIONS)])
-def test_an_unknown_instruction_is_refused(code):
-    with pytest.raises(ValueError, match=f"no tile instruction has the code {code}"):
-        _ext.kernels.tile_apply(code, (np.zeros(1),) * 3, 0, ())
+    expected[shift:].reshape(2056, cols)[inside] = (a[shift:] + 7).reshape(2056, cols)[inside]
+    pto.tadds(Tile(layout, storage[shift:], valid), Tile(layout, a[shift:]), 7)
+    assert np.array_equal(storage, expected)
 
 
 def test_known_results():

@@ -13,7 +13,15 @@ class TileBase:
 @final
 class Traversal:
     def __init__(
-        self, rule: Callable[..., tuple[Any, ...]], instruction: str, geometries: tuple[Any, ...]
+        self, instruction: str, options: tuple[Any, ...], geometries: tuple[Any, ...], work: Any
     ) -> None: ...
 
-def apply(rule: Callable[..., tuple[Any, ...]], instruction: str, tiles: tuple[_Tile, ...]) -> _Tile: ...
+def apply(
+    rule: Callable[..., Traversal],
+    instruction: str,
+    tiles: tuple[_Tile, ...],
+    scalar: object = None,
+    options: tuple[Any, ...] = (),
+) -> _Tile: ...
+def run_loop(address: tuple[str, str], arrays: tuple[Any, ...], pieces: tuple[Any, ...]) -> None: ...
+def geometries_of(instruction: str, tiles: tuple[TileBase, ...]) -> tuple[Any, ...]: ...

@@ -1,17 +1,29 @@
-# The call path of the tile instructions.
+# The call path of the tile instructions. A rule checks the tiles without their data, and its answer is kept.
 
 cimport cython
 cimport numpy as cnp
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cpython.ref cimport Py_INCREF
 from cpython.tuple cimport PyTuple_New, PyTuple_SET_ITEM
+from libc.stdint cimport uint64_t
 
 from cannops._ext.calls.call cimport Call, begin_call, kernel
+from cannops._ext.calls.scalars cimport store_plain_scalar
 from cannops._ext.calls.views cimport MAX_RANK, new_view
-from cannops._ext.core.overlap cimport apart_from
+from cannops._ext.core.numbers cimport Kind
+from cannops._ext.core.operands cimport kind_of
+from cannops._ext.core.overlap cimport may_overwrite
+from cannops._ext.reductions.driver cimport BoxedAxis, reduce_tiles
+from cannops._ext.reductions.reducer cimport Reducer
+from cannops._ext.tiles.driver cimport Job, has_zero, walk_pieces
+from cannops._ext.tiles.loops cimport Loops
+
+from cannops._base.dtypes import native
+from cannops._base.errors import ZeroDivisorError
+from cannops._base.scalars import plain_scalar
+from cannops._ext.tiles.instructions import BY_NAME
 
 cnp.import_array()
-
-cdef tuple ARGUMENT_NAMES = ("dst", "src0", "src1")
 
 
 cdef class TileBase:
@@ -23,56 +35,99 @@ cdef class TileBase:
 
 @cython.final
 cdef class Traversal:
-    """What the rule says of one instruction on tiles of certain geometries."""
+    """What the rule says of one instruction on tiles of certain geometries. ops/tiles/rules.py describes `work`."""
 
     cdef str instruction
-    cdef tuple geometries, pieces, in_step
-    cdef object code
+    cdef tuple geometries, options, names, pieces, extents, in_step, varying, repeating, reducer, divisor
+    cdef bint takes_scalar, reads_dst, rearranges
+    cdef BoxedAxis kept, reduced
 
-    def __init__(self, rule, str instruction, tuple geometries):
-        self.instruction, self.geometries = instruction, geometries
-        self.code, self.pieces, self.in_step = rule(instruction, *geometries)
+    def __init__(self, str instruction, tuple options, tuple geometries, work):
+        form = BY_NAME[instruction].form
+        self.instruction, self.options, self.geometries = instruction, options, geometries
+        self.names, self.takes_scalar = ("dst", *form.sources), "scalar" in form.options
+        self.reads_dst, self.rearranges = work.reads_dst, work.rearranges
+        self.pieces, self.extents, self.in_step, self.divisor = work.pieces, work.extents, work.in_step, work.divisor
+        self.varying, self.repeating, self.reducer = work.varying, work.repeating, work.reducer
+        if work.reducer:
+            self.kept, self.reduced = work.axes
 
-    cdef bint is_for(self, str instruction, tuple tiles) noexcept:
+    cdef bint is_for(self, str instruction, tuple options, tuple tiles) except -1:
         cdef Py_ssize_t k
         if instruction is not self.instruction or len(tiles) != len(self.geometries):
             return False
         for k in range(len(tiles)):
             if (<TileBase>tiles[k])._geometry is not self.geometries[k]:
                 return False
-        return True
+        return options is self.options or options == self.options
 
 
-def apply(rule, str instruction, tuple tiles):
+def apply(rule, str instruction, tuple tiles, scalar=None, tuple options=()):
     """Runs an instruction on `tiles`, of which the first is dst, and returns dst.
 
-    `rule(instruction, *geometries)` checks the tiles without their data. It returns the instruction's code, the
-    pieces to walk, and for each tile whether its elements are placed as dst's are.
+    `rule(instruction, options, *geometries)` checks the tiles without their data, and returns a Traversal.
     """
-    cdef cnp.ndarray dst, source, apart
+    cdef cnp.ndarray dst, source
     cdef Traversal traversal
-    cdef Py_ssize_t k
+    cdef Py_ssize_t k, last = len(tiles) - 1
     cdef tuple arrays
+    cdef uint64_t element = 0
+    cdef Job job
     cdef Call call = begin_call()
     try:
-        traversal = traversal_of(rule, instruction, tiles)
+        traversal = traversal_of(rule, instruction, options, tiles)
         # A tile checked its tensor when it was made. It is viewed anew, because share_memory_() moves its data.
-        dst = call.open_output((<TileBase>tiles[0])._data, "dst", True)
+        source = dst = call.open_output((<TileBase>tiles[0])._data, "dst", True)
         arrays = PyTuple_New(len(tiles))
         set_item(arrays, 0, dst)
         for k in range(1, len(tiles)):
-            source = call.read_argument((<TileBase>tiles[k])._data, <str>ARGUMENT_NAMES[k], True)
-            apart = apart_from(source, dst, traversal.in_step[k])
-            if apart is not source:
+            source = call.read_argument((<TileBase>tiles[k])._data, <str>traversal.names[k], True)
+            if traversal.reducer is None and may_overwrite(source, dst, traversal.in_step[k]):
                 geometries = list(traversal.geometries)
-                geometries[k] = geometries[k].packed()
-                traversal = Traversal(rule, instruction, tuple(geometries))
-            set_item(arrays, k, with_batch_of(dst, apart))
-        kernel("tile_apply")(traversal.code, arrays, dst.ndim - 1, traversal.pieces)
+                source, geometries[k] = geometries[k].set_apart(source, traversal.extents[k])
+                traversal = rule(instruction, options, *geometries)
+            set_item(arrays, k, with_batch_of(dst, source))
+        if traversal.takes_scalar:
+            read_scalar(scalar, source.descr, &element)
+        if traversal.divisor is not None:
+            if element == 0 if traversal.takes_scalar else has_zero(source, traversal.divisor):
+                name = "scalar" if traversal.takes_scalar else f"each element of {traversal.names[last]} that is read"
+                raise ZeroDivisorError(f"{instruction} divides integers, so {name} must be other than 0; got 0")
+        if traversal.reducer is not None:
+            reduce(traversal, dst, arrays[1])
+        elif traversal.rearranges and cnp.PyArray_ISBYTESWAPPED(source) == cnp.PyArray_ISBYTESWAPPED(dst):
+            walk_pieces(NULL, arrays, dst.ndim - 1, traversal.pieces, True)
+        else:
+            job.varying = <const Loops*>compiled(traversal.varying)
+            job.repeating = <const Loops*>compiled(traversal.repeating)
+            job.scalar, job.reads_dst = &element if traversal.takes_scalar else NULL, traversal.reads_dst
+            walk_pieces(&job, arrays, dst.ndim - 1, traversal.pieces, True)
         call.result()
         return tiles[0]
     finally:
         call.end()
+
+
+def run_loop(tuple address not None, tuple arrays not None, tuple pieces not None):
+    """Runs one element-wise loop on the calling thread.
+
+    `arrays` has dst, which spoils no source, and then sources whose batches broadcast to its own.
+    """
+    cdef cnp.ndarray dst = <cnp.ndarray?>arrays[0]
+    cdef Job job = Job(<const Loops*>compiled(address), NULL, NULL, False)
+    arrays = tuple([with_batch_of(dst, <cnp.ndarray?>array) for array in arrays])
+    walk_pieces(&job, arrays, dst.ndim - 1, pieces, False)
+
+
+cpdef tuple geometries_of(str instruction, tuple tiles):
+    """Returns the geometry of each argument, or raises if one is no tile."""
+    for tile in tiles:
+        if not isinstance(tile, TileBase):
+            *others, last = ("dst",) + BY_NAME[instruction].form.sources
+            wanted = f"{', '.join(others)} and {last} must be Tiles" if others else "dst must be a Tile"
+            got = ", ".join([type(each).__name__ for each in tiles])
+            raise TypeError(f"{wanted}; got {got}. See Tile.from_array.")
+    return tuple([(<TileBase>tile)._geometry for tile in tiles])
 
 
 cdef inline void set_item(tuple unfinished, Py_ssize_t index, item) noexcept:
@@ -80,21 +135,46 @@ cdef inline void set_item(tuple unfinished, Py_ssize_t index, item) noexcept:
     PyTuple_SET_ITEM(unfinished, index, item)
 
 
-cdef Traversal traversal_of(rule, str instruction, tuple tiles):
+cdef inline void* compiled(tuple address) except? NULL:
+    """Returns the loops at an address of tiles/loops.py, on the chosen level."""
+    return NULL if address is None else PyCapsule_GetPointer((<dict>kernel(<str>address[0]))[address[1]], NULL)
+
+
+cdef Traversal traversal_of(rule, str instruction, tuple options, tuple tiles):
     for tile in tiles:
         if not isinstance(tile, TileBase):
-            *others, last = ARGUMENT_NAMES[: len(tiles)]
-            got = ", ".join([type(each).__name__ for each in tiles])
-            raise TypeError(f"{', '.join(others)} and {last} must be Tiles; got {got}. See Tile.from_array.")
+            geometries_of(instruction, tiles)
     cdef TileBase dst = <TileBase>tiles[0]
     cdef Traversal traversal
     with cython.critical_section(dst):
         traversal = dst.last_traversal
-    if traversal is None or not traversal.is_for(instruction, tiles):
-        traversal = Traversal(rule, instruction, tuple([(<TileBase>tile)._geometry for tile in tiles]))
+    if traversal is None or not traversal.is_for(instruction, options, tiles):
+        traversal = rule(instruction, options, *geometries_of(instruction, tiles))
         with cython.critical_section(dst):
             dst.last_traversal = traversal
     return traversal
+
+
+cdef read_scalar(scalar, cnp.dtype dtype, uint64_t* element):
+    cdef Kind kind = kind_of(dtype)
+    if store_plain_scalar(scalar, kind, element):
+        return
+    scalar = plain_scalar(scalar, "scalar", native(dtype))
+    if not store_plain_scalar(scalar, kind, element):  # It is in the upper half of uint64.
+        element[0] = scalar
+
+
+cdef reduce(Traversal traversal, cnp.ndarray dst, cnp.ndarray source):
+    """Reduces into a new array, so that dst may lie anywhere, and copies that to dst."""
+    cdef cnp.npy_intp shape[MAX_RANK]
+    cdef int axis
+    for axis in range(dst.ndim):
+        shape[axis] = dst.shape[axis] if axis < dst.ndim - 1 else traversal.kept.length
+    cdef cnp.ndarray results = cnp.PyArray_EMPTY(dst.ndim, shape, dst.descr.type_num, False)
+    reduce_tiles(<const Reducer*>compiled(traversal.reducer), results, source, traversal.kept, traversal.reduced)
+    if cnp.PyArray_ISBYTESWAPPED(dst):
+        results.byteswap(inplace=True)
+    walk_pieces(NULL, (dst, results), dst.ndim - 1, traversal.pieces, True)
 
 
 cdef cnp.ndarray with_batch_of(cnp.ndarray dst, cnp.ndarray source):

@@ -14,8 +14,8 @@ cdef enum:
 # Computes n elements. `runs` has a packed, native run of each operand, and `thread` may index scratch memory.
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
 
-# Computes `rows` runs of STRIP_WIDTH bytes. Each operand's are its `strides` apart, and the memory that is
-# wanted next lies its `ahead` further on.
+# Computes `rows` runs, each of STRIP_WIDTH bytes in the widest operand. An operand's are its `strides` apart, and
+# the memory that is wanted next lies its `ahead` further on.
 ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil
 
 cdef struct Axis:
@@ -25,7 +25,7 @@ cdef struct Axis:
 
 cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0.
-    StripLeaf strip_leaf  # It is optional, and needs operands of one item size.
+    StripLeaf strip_leaf  # It is optional.
     # These are optional too. They take one element of the last operand for a whole run, or for a row of a strip.
     Leaf repeating_leaf
     StripLeaf repeating_strip_leaf
@@ -34,6 +34,7 @@ cdef struct Walk:
     bint updates  # The leaf also reads that result.
     bint interruptible
     bint streams  # Operand 0 is too large for the cache and is not read.
+    int tasks_per_thread
     int operand_count
     Operand operands[MAX_OPERANDS]
     int rank

@@ -26,6 +26,8 @@ cdef enum:
     SOURCE_STREAMS = 8  # A cache set holds so many lines.
     STRIP_ROWS = 64
     BLOCK_STRIPS = 16
+    DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
+    ROWS_AHEAD = 32
     STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
     COPY_GRAIN_BYTES = 1 << 17
 
@@ -40,6 +42,7 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.writes = writes
     walk.updates = walk.streams = walk.repeats = False
     walk.interruptible = True
+    walk.tasks_per_thread = TASKS_PER_THREAD
     walk.operand_count = len(arrays)
     walk.rank = 0
     for k in range(walk.operand_count):
@@ -138,6 +141,18 @@ cdef int64_t widest_stride(const Axis* axis) noexcept nogil:
     return widest
 
 
+cdef int64_t widest_item(const Walk* walk) noexcept nogil:
+    cdef int64_t widest = 1
+    cdef int k
+    for k in range(walk.operand_count):
+        widest = max(widest, walk.operands[k].item)
+    return widest
+
+
+cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
+    return widest_stride(&walk.axes[2]) <= STRIP_WIDTH and walk.axes[2].length > STRIP_ROWS
+
+
 cdef void shape_strips(Walk* walk) noexcept nogil:
     """Goes down the axis with the shortest steps, and across the next shortest that some operand is packed along.
 
@@ -158,20 +173,23 @@ cdef void shape_strips(Walk* walk) noexcept nogil:
                 axes[1], axes[k] = axes[k], axes[1]
                 break
     axes[0].extent = axes[0].length
+    axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS if strips_are_deep(walk) else <int64_t>STRIP_ROWS)
     axes[1].extent = min(axes[1].length, <int64_t>BLOCK_STRIPS)
-    axes[2].extent = min(axes[2].length, <int64_t>STRIP_ROWS)
+    if strips_are_deep(walk) and walk.rank == 3 and axes[2].extent < axes[2].length:
+        axes[1].extent = 1
+        axes[2].extent = min(axes[2].length, <int64_t>MAX_RUN)
 
 
 cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
-    cdef int64_t others, share, wanted, capacity, widest = 1, volume = 1
+    cdef int64_t others, share, wanted, capacity, widest = widest_item(walk), volume = 1
     cdef int k, axis
     for k in range(walk.rank):
         axes[k].extent = 1
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
     walk.in_strips = (
         strip_leaf_of(walk) != NULL and not walk.in_place and runs_are_packed(walk)
-        and axes[0].length * walk.operands[0].item % STRIP_WIDTH == 0
+        and axes[0].length * widest % STRIP_WIDTH == 0
     )
     if walk.in_strips:
         shape_strips(walk)
@@ -183,8 +201,6 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
             axes[1].extent = min(axes[1].length, share // axes[0].extent)
         return
     choose_leaves(walk, walk.rank)
-    for k in range(walk.operand_count):
-        widest = max(widest, walk.operands[k].item)
     capacity = max(BLOCK_BYTES // widest, 1)
     axis = fastest_axis(walk, 1, 0)
     if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and axes[axis].length * widest >= 32 * CACHE_LINE:
@@ -258,10 +274,12 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
 cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[MAX_OPERANDS]
-    cdef int64_t across, strip, width = STRIP_WIDTH // walk.operands[0].item
+    cdef int64_t across, strip, width = STRIP_WIDTH // widest_item(walk)
     cdef int k
     for k in range(walk.operand_count):  # The next strip may share its cache lines with this one.
         ahead[k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
+        if strips_are_deep(walk):
+            ahead[k] = ROWS_AHEAD * walk.axes[2].stride[k]
     for across in range(extents[1]):
         for strip in range(extents[0] // width):
             for k in range(walk.operand_count):
@@ -399,7 +417,7 @@ cdef int run_walk(Walk* walk, int threads) except -1:
     walk.blocks = 1
     for k in range(walk.rank):
         walk.blocks *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
-    walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * TASKS_PER_THREAD)
+    walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * walk.tasks_per_thread)
     with nogil:
         share_out(walk_task, walk, walk.tasks, threads, walk.interruptible)
     return 0

@@ -10,10 +10,11 @@
 # 2 ulp. The 16-bit types read a table, rounded once from float64.
 
 cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.string cimport memcpy, memset
 
 from cannops._ext.core.convert cimport GROUP, as_doubles, store_doubles
+from cannops._ext.core.lookup cimport TABLE_SIZE, look_up
 from cannops._ext.core.machine cimport (
     CANNOPS_COMPILED_ISA, FloatMode, always_inlined, enter_ieee_mode, leave_ieee_mode, shared_load, shared_store,
 )
@@ -35,7 +36,6 @@ ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
     SIGMOID_GRAIN = 1 << 14
-    TABLE_SIZE = 1 << 16
     IN_FLIGHT = 6  # So many vectors take each step together, because each step waits for the one before.
     INTEGER_GROUP = 768  # So many integers are converted at a time. It is a whole number of steps on every level.
 
@@ -113,20 +113,6 @@ cdef void sigmoid_run(const vreal* _type, const char* x, int64_t size, char* out
         memcpy(padded, x + size - rest, rest)
         sigmoid_step(_type, <const char*>padded, <char*>padded)
         memcpy(out + size - rest, padded, rest)
-
-
-cdef void look_up(const uint16_t* table, const uint16_t* x, int64_t n, uint16_t* out) noexcept nogil:
-    cdef uint64_t four  # Loads and stores are what limits this loop.
-    cdef int64_t i
-    for i in range(n // 4):
-        memcpy(&four, x + 4 * i, 8)
-        four = (
-            table[<uint16_t>four] | <uint32_t>table[<uint32_t>four >> 16] << 16
-            | <uint64_t>table[<uint16_t>(four >> 32)] << 32 | <uint64_t>table[four >> 48] << 48
-        )
-        memcpy(out + 4 * i, &four, 8)
-    for i in range(n - n % 4, n):
-        out[i] = table[x[i]]
 
 
 cdef void sigmoid_leaf(void* context, char** runs, int64_t n, int _thread) noexcept nogil:

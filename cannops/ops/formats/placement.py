@@ -1,6 +1,7 @@
 """Where a matrix's elements lie in memory, and how a rectangle of it becomes a few strided pieces."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
@@ -26,6 +27,25 @@ class Stride(NamedTuple):
 
     def scaled(self, unit: int) -> "Stride":
         return Stride(self.box, self.inner * unit, self.outer * unit)
+
+    @property
+    def boxes(self) -> set[int]:
+        """The sizes of the boxes at whose ends the step changes."""
+        return set() if self.outer == self.box * self.inner else {self.box}
+
+
+class Cycle(NamedTuple):
+    """An axis that goes round the first `period` indices of another. The period is a power of two, as boxes are."""
+
+    stride: Stride
+    period: int
+
+    def offset(self, index: Any) -> Any:
+        return self.stride.offset(index % self.period)
+
+    @property
+    def boxes(self) -> set[int]:
+        return {box for box in (*self.stride.boxes, self.period) if box <= self.period}
 
 
 class Placement(NamedTuple):
@@ -62,9 +82,9 @@ def _aligned_spans(start: int, stop: int, boxes: list[int]) -> Iterator[tuple[in
     yield from _aligned_spans(max(low, high), stop, boxes[1:])
 
 
-def _axis_pieces(strides: list[Stride], indices: range) -> list[Piece]:
+def axis_pieces(strides: Sequence[Stride | Cycle], indices: range) -> list[Piece]:
     """Returns the pieces of one axis, given its stride in each placement."""
-    boxes = {stride.box for stride in strides if stride.outer != stride.box * stride.inner} | {1}
+    boxes = {1}.union(*(stride.boxes for stride in strides))
     return [
         (
             tuple(stride.offset(start) for stride in strides),
@@ -74,13 +94,48 @@ def _axis_pieces(strides: list[Stride], indices: range) -> list[Piece]:
     ]
 
 
+def shifted_pieces(to: Stride, to_start: int, origin: Stride, start: int, length: int) -> list[Piece]:
+    """Returns the pieces of one axis whose indices begin at `to_start` in one stride and at `start` in another."""
+    ends = (to, to_start), (origin, start)
+    small, large = sorted(max(stride.boxes, default=1) for stride, _ in ends)
+    if (to_start - start) % small == 0:  # The small boxes lie inside the large ones.
+        first = to_start if large in to.boxes else start
+        shifts = [stride.offset(own - first) for stride, own in ends]
+        return [
+            (tuple(map(operator.add, offsets, shifts)), axes)
+            for offsets, axes in axis_pieces([to, origin], range(first, first + length))
+        ]
+
+    def piece(index: int, periods: int, run: int) -> Piece:
+        axes = (periods, to.offset(large), origin.offset(large)), (run, to.inner, origin.inner)
+        return tuple(stride.offset(own + index) for stride, own in ends), axes
+
+    # Every large box is cut at the same places, which are the ends of the boxes of either stride.
+    cuts = {0, large}.union(*(range(-own % stride.box, large, stride.box) for stride, own in ends))
+    found = []
+    for low, high in pairwise(sorted(cuts)):
+        periods = (length - high) // large + 1
+        found += [piece(low, periods, high - low)] * (periods > 0)
+        last = low + periods * large
+        found += [piece(last, 1, length - last)] * (last < length)
+    return found
+
+
+def crossed(rows: list[Piece], cols: list[Piece]) -> tuple[Piece, ...]:
+    """Returns the pieces of a rectangle, given those of its two axes."""
+    return tuple(
+        (tuple(map(operator.add, row_offsets, col_offsets)), row_axes + col_axes)
+        for row_offsets, row_axes in rows
+        for col_offsets, col_axes in cols
+    )
+
+
 @lru_cache(maxsize=1024)
 def pieces(placements: tuple[Placement, ...], rows: range, cols: range) -> tuple[Piece, ...]:
     """Returns pieces that are strided in every placement and together hold each element of the rectangle once."""
-    return tuple(
-        (tuple(map(sum, zip(row_offsets, col_offsets, strict=True))), row_axes + col_axes)
-        for row_offsets, row_axes in _axis_pieces([each.rows for each in placements], rows)
-        for col_offsets, col_axes in _axis_pieces([each.cols for each in placements], cols)
+    return crossed(
+        axis_pieces([each.rows for each in placements], rows),
+        axis_pieces([each.cols for each in placements], cols),
     )
 
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from cannops._base.arrays import as_view, is_tensor, is_writable, unlabelled
 from cannops._base.checks import checked_int, dtype_of
+from cannops._base.dtypes import Array
 from cannops._base.memory import allocate
 from cannops._ext.calls.call import Call
 from cannops._ext.calls.tiles import TileBase
 from cannops.ops.formats.layout import DEFAULT_FRACTAL_SIZE, TileLayout, padded_layout
 from cannops.ops.formats.nz import pack, read_matrices, unpack
-from cannops.ops.formats.placement import Placement
+from cannops.ops.formats.placement import Placement, copy_region
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,15 @@ class Geometry:
     placement: Placement  # In bytes.
     writable: bool
 
-    def packed(self) -> "Geometry":
-        """Returns the geometry of a copy of the data, in C order."""
-        placement = self.layout._placement.scaled(self.layout.dtype.itemsize)
-        return _shared_geometry(self.layout, self.valid, self.batch, placement, True)
+    def set_apart(self, data: Array, extent: tuple[int, int]) -> tuple[Array, "Geometry"]:
+        """Copies the top-left `extent` of the data. The copy's geometry has the old valid region, to pass checks."""
+        own = self.layout
+        order = "DN" if extent[1] == 1 else "ND" if extent[0] == 1 else own.order
+        layout = padded_layout(*extent, own.dtype, order, own.fractal_size)
+        copy = allocate((*self.batch, layout.rows * layout.cols), data.dtype)
+        placement = layout._placement.scaled(data.itemsize)
+        copy_region(copy, placement, data, self.placement, len(self.batch), *map(range, extent))
+        return copy, _shared_geometry(layout, self.valid, self.batch, placement, True)
 
 
 _shared_geometry = lru_cache(maxsize=1024)(Geometry)

@@ -1,0 +1,14 @@
+# How the tile instructions share their work among threads.
+
+from libc.stdint cimport int64_t
+
+from cannops._ext.core.threads cimport TASKS_PER_THREAD
+
+cdef enum:
+    TILE_GRAIN_BYTES = 1 << 17
+    CACHED_SHARE_BYTES = 1 << 21  # A core's own caches keep much of so large a share for the next instruction.
+
+
+cdef inline int tile_tasks_per_thread(int64_t size, int threads) noexcept nogil:
+    """A thread that has one task tends to get the same bytes each time, and finds them in its own cache."""
+    return 1 if size <= <int64_t>threads * CACHED_SHARE_BYTES else TASKS_PER_THREAD

@@ -1,0 +1,73 @@
+"""How a loop is spelled in Cython. Only the templates use this, when cannops is built."""
+
+from cannops._ext.tiles.loops import Loop, bits_of, is_integer
+
+STRIP_BITS = 256  # This is STRIP_WIDTH of core/walk.pxd.
+
+
+def stored_type(dtype: str) -> str:
+    """Returns the C type of an element in memory."""
+    return "uint16_t" if dtype in ("float16", "bfloat16") else computed_type(dtype)
+
+
+def computed_type(dtype: str) -> str:
+    """Returns the C type that a formula gets an element in."""
+    return f"{dtype}_t" if is_integer(dtype) else "double" if dtype == "float64" else "float"
+
+
+class Spelling:
+    """The pieces of text that differ from one element-wise loop to another."""
+
+    def __init__(self, loop: Loop, name: str) -> None:
+        self.loop, self.name = loop, name
+        # The dtype of each of the formula's arguments.
+        self.dtypes = ({"old": loop.dst} if loop.reads_dst else {}) | dict.fromkeys(
+            loop.operands, loop.source
+        )
+        self.repeated = loop.operands[-1] if loop.repeats else None
+        self.varying = [argument for argument in self.dtypes if argument != self.repeated]
+        self.halves = [argument for argument in self.varying if self.dtypes[argument] == "float16"]
+        self.kind = {"u": "U", "i": "I", "f": "F", "b": "BF"}[loop.dst[0]] + str(bits_of(loop.dst))
+        # The rarer rounding modes go without a strip, which would double the time to compile them.
+        self.has_strip = "rounding." not in loop.formula or "RINT" in loop.formula
+        self.strip_length = STRIP_BITS // max(bits_of(loop.source), bits_of(loop.dst))
+        # A loop that converts takes steps of a fixed number of lanes, which fill vectors of its narrowest type.
+        self.takes_steps = loop.source not in (loop.dst, "int64") or loop.dst == "float16"
+        narrowest = min(32 if each == "float16" else bits_of(each) for each in (loop.source, loop.dst))
+        self.lanes = str(STRIP_BITS // narrowest)
+        if "float16" in (loop.source, loop.dst):
+            self.lanes = (
+                "HALF_LANES" if narrowest == 32 else "MOST_LANES" if narrowest == 8 else "SHORT_LANES"
+            )
+        # The narrower side of a step goes through a local array, which the other side cannot alias.
+        self.widens = bits_of(loop.source) < bits_of(loop.dst) and loop.dst != "float16"
+
+    def parameters(self) -> str:
+        # C would multiply two uint16_t as signed integers, which can overflow.
+        promoted = {"uint16": "uint32"} if "*" in self.loop.formula else {}
+        return ", ".join(
+            f"{computed_type(promoted.get(each, each))} {name}" for name, each in self.dtypes.items()
+        )
+
+    def read(self, argument: str, index: str) -> str:
+        if argument in self.halves:
+            return f"wide_{argument}[lane]"
+        if argument == "old" and self.widens:
+            return f"out[{index}]"
+        widen = {"float16": "widen_half", "bfloat16": "widen_bfloat"}.get(self.dtypes[argument], "")
+        return (
+            f"{widen}(own_{argument}[lane])"
+            if self.widens and argument in self.varying
+            else f"{widen}({argument}[{index}])"
+        )
+
+    def call(self, element: str) -> str:
+        """Returns a call of the formula. `element` has {} for the name of an argument that varies."""
+        return self._call({argument: element.format(argument) for argument in self.varying})
+
+    def result_at(self, index: str) -> str:
+        result = self._call({argument: self.read(argument, index) for argument in self.varying})
+        return f"round_to_bfloat({result}) >> 16" if self.loop.dst == "bfloat16" else result
+
+    def _call(self, elements: dict[str, str]) -> str:
+        return f"{self.name}_formula({', '.join(elements.get(each, 'repeated') for each in self.dtypes)})"

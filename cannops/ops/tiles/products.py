@@ -1,0 +1,149 @@
+"""Matrix products of tiles. The kernels make row-major float32 of the operands, and NumPy's BLAS multiplies."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from cannops._base.dtypes import FLOAT32, INT32, Array, DType, native
+from cannops._base.memory import allocate
+from cannops._ext import kernels
+from cannops._ext.calls.call import Call
+from cannops._ext.calls.tiles import geometries_of, run_loop
+from cannops._ext.tiles import loops
+from cannops._ext.tiles.instructions import BY_NAME
+from cannops.ops.formats.placement import Placement, Stride, pieces
+from cannops.ops.tiles.checks import check_tiles, check_valid
+from cannops.ops.tiles.tile import Geometry, Tile
+
+# No sum of so many products of int8 exceeds 2^24, up to which float32 holds every integer.
+_EXACT_DEPTH = 2**24 // 128**2
+# BLAS cannot be interrupted, so one call gets no more multiply-adds than a core does in a fraction of a second.
+_LONGEST_CALL = 2**32
+
+
+class _Matrices(NamedTuple):
+    """A batch of matrices, as the data of tiles and the placement of their elements in bytes."""
+
+    data: Array
+    placement: Placement
+    shape: tuple[int, int]
+
+    @classmethod
+    def new(cls, batch: tuple[int, ...], shape: tuple[int, int], dtype: DType) -> "_Matrices":
+        steps = shape[1] * dtype.itemsize, dtype.itemsize
+        return cls(allocate((*batch, math.prod(shape)), dtype), Placement(*map(Stride.plain, steps)), shape)
+
+    @property
+    def suits_blas(self) -> bool:
+        rows, cols = self.placement
+        is_row_major = not rows.boxes and not cols.boxes and cols.inner == FLOAT32.itemsize
+        return is_row_major and self.data.dtype == FLOAT32 and self.data.flags.aligned
+
+    def view(self) -> Array:
+        """Returns row-major matrices as an ordinary array."""
+        *batch, size = self.data.shape
+        pitch = max(self.placement.rows.inner // self.data.itemsize, 1)
+        rows = self.data.reshape(
+            *batch, size // pitch if size else self.shape[0], pitch if size else self.shape[1]
+        )
+        return rows[..., : self.shape[0], : self.shape[1]]
+
+    def fill(self, loop: loops.Loop, *sources: "_Matrices") -> "_Matrices":
+        every = self, *sources
+        region = pieces(tuple(each.placement for each in every), *map(range, self.shape))
+        run_loop(loop.address, tuple(each.data for each in every), region)
+        return self
+
+    def converted(self, dtype: DType) -> "_Matrices":
+        """Returns a row-major copy. The values are such that no rounding is needed."""
+        copy = _Matrices.new(self.data.shape[:-1], self.shape, dtype)
+        return copy.fill(_conversion(native(self.data.dtype), dtype), self)
+
+
+@lru_cache
+def _conversion(source: DType, dst: DType) -> loops.Loop:
+    if source == dst:  # Unlike a copy of bytes, this loop gives the native order.
+        return loops.loop_of(BY_NAME["tmov"], source.name, dst.name)
+    return loops.conversion_of(BY_NAME["tcvt"], source.name, dst.name, "rint", True)
+
+
+@lru_cache
+def _addition(dtype: DType) -> loops.Loop:
+    return loops.loop_of(BY_NAME["tadd"], dtype.name, dtype.name)
+
+
+@lru_cache(maxsize=1024)
+def _check(instruction: str, dst: Geometry, *sources: Geometry) -> None:
+    check_tiles(BY_NAME[instruction], dst, sources)
+    *acc, a, b = sources
+    check_valid("b", b, "as tall as that of a is wide", (a.valid[1], b.valid[1]))
+    for name, tile in zip(("dst", "acc"), (dst, *acc), strict=False):
+        check_valid(name, tile, "the rows of a by the columns of b", (a.valid[0], b.valid[1]))
+
+
+def multiply(instruction: str, tiles: tuple[Tile, ...]) -> Tile:
+    """Runs a product on dst, perhaps acc, then a and b. Returns dst."""
+    geometries = geometries_of(instruction, tiles)
+    _check(instruction, *geometries)
+    with Call() as call, np.errstate(all="ignore"):
+        arrays = [call.write(tiles[0]._data, "dst")]
+        arrays += map(call.read, (tile._data for tile in tiles[1:]), BY_NAME[instruction].form.sources)
+        dst, *acc, a, b = (
+            _Matrices(data, each.placement, each.valid) for data, each in zip(arrays, geometries, strict=True)
+        )
+        dtype = geometries[0].layout.dtype
+        if 0 in dst.shape or 0 in dst.data.shape:
+            return tiles[0]
+        left, right = ((each if each.suits_blas else each.converted(FLOAT32)).view() for each in (a, b))
+        if (
+            dst.suits_blas
+            and not acc
+            and not any(np.may_share_memory(dst.data, each) for each in (left, right))
+        ):
+            _multiply_floats(dst.view(), left, right)
+        else:
+            product = _product(left, right, dtype)
+            if (
+                acc
+                and kernels.apart_from(acc[0].data, dst.data, acc[0].placement == dst.placement)
+                is not acc[0].data
+            ):
+                acc = [acc[0].converted(dtype)]
+            dst.fill(_addition(dtype) if acc else _conversion(dtype, dtype), *acc, product)
+        call.result()
+    return tiles[0]
+
+
+def _product(left: Array, right: Array, dtype: DType) -> _Matrices:
+    """Returns the product as float32, or, if the operands hold int8 values, exactly and wrapped to int32."""
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    floats = _Matrices.new(batch, (left.shape[-2], right.shape[-1]), FLOAT32)
+    if dtype == FLOAT32:
+        _multiply_floats(floats.view(), left, right)
+        return floats
+    total = None
+    for k in range(0, max(left.shape[-1], 1), _EXACT_DEPTH):
+        _multiply_floats(floats.view(), left[..., k : k + _EXACT_DEPTH], right[..., k : k + _EXACT_DEPTH, :])
+        part = floats.converted(INT32)
+        total = part if total is None else total.fill(_addition(INT32), total, part)
+    assert total is not None
+    return total
+
+
+def _multiply_floats(out: Array, left: Array, right: Array) -> None:
+    """Halves the longest axis of `out`, the batch first, until a call is short enough to wait for."""
+    if out.size * left.shape[-1] <= _LONGEST_CALL or out.size == 1:
+        np.matmul(left, right, out=out)
+        return
+    batch = out.shape[:-2]
+    left, right = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (left, right))
+    axis = int(np.argmax(batch)) if math.prod(batch) > 1 else len(batch) + int(np.argmax(out.shape[-2:]))
+    for half in slice(out.shape[axis] // 2), slice(out.shape[axis] // 2, None):
+        part = (slice(None),) * axis + (half,)
+        _multiply_floats(
+            out[part],
+            left if axis == out.ndim - 1 else left[part],
+            right if axis == out.ndim - 2 else right[part],
+        )

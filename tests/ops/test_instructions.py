@@ -1,0 +1,194 @@
+"""What holds for every tile instruction. Each row of the table brings its own cases."""
+
+import inspect
+import itertools
+
+import numpy as np
+import pytest
+
+import cannops
+from cannops import Tile, TileLayout, pto
+from cannops._ext.tiles import forms
+from cannops._ext.tiles.instructions import BY_NAME, INSTRUCTIONS
+from oracles import FLOATS, INTEGERS, assert_same, awkward_views, peak_bytes, vectors
+from tile_checks import FORMATS, ORDERS, check, places, sample_call, tile_of
+
+each_row = pytest.mark.parametrize("row", INSTRUCTIONS, ids=BY_NAME)
+
+
+def some_pairs(row):
+    """One pair of dtypes for each combination of item sizes."""
+    return {tuple(np.dtype(each).itemsize for each in pair): pair for pair in reversed(row.pairs)}.values()
+
+
+@each_row
+def test_the_function_has_the_arguments_of_its_form(row):
+    parameters = inspect.signature(getattr(pto, row.name)).parameters
+    assert tuple(parameters) == ("dst", *row.form.sources, *row.form.options)
+
+
+def test_the_released_five_are_the_same_functions():
+    assert all(
+        getattr(pto, name) is getattr(cannops, name) for name in ("tadd", "tsub", "tmul", "tmax", "tmin")
+    )
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("order", ORDERS)
+def test_the_vendors_results(order):
+    def matrix(stored):
+        return np.frombuffer(bytes.fromhex(stored["hex"]), stored["dtype"]).reshape(stored["shape"])
+
+    for case in vectors("tile_instructions")["cases"]:
+        expected = matrix(case["output"])
+        dst = tile_of(matrix(case["before"]) if "before" in case else np.ones_like(expected), (order, 512))
+        sources = [tile_of(matrix(each), (order, 512)) for each in case["inputs"]]
+        getattr(pto, case["op"])(dst, *sources, *case["scalars"], **case["kwargs"])
+        assert_same(dst.to_array(), expected, case["ulp"])
+
+
+@pytest.mark.usefixtures("isa")
+@each_row
+def test_every_dtype_in_every_order(row, rng):
+    for pair in row.pairs:
+        matrices, options = sample_call(row, pair, (67, 99), rng)
+        for order in ORDERS:
+            check(row.name, *(tile_of(each, (order, 512)) for each in matrices), *options)
+
+
+@each_row
+def test_mixed_layouts_regions_and_batches(row, rng):
+    regions = itertools.cycle([(64, 96), (1, 1), (35, 71), (2, 130), (130, 3)])
+    batches = itertools.cycle([(), (3,), (2, 0), (2, 2), (1,), (), (2, 1, 2)])
+    for form, pair in zip(FORMATS, itertools.cycle(some_pairs(row))):
+        width = 32 // np.dtype(pair[0]).itemsize if rng.integers(2) else 1
+        batch = next(batches)
+        (dst, *sources), options = sample_call(row, pair, next(regions), rng, batch, width=width)
+        if sources and 0 not in batch:
+            sources[-1] = sources[-1][(0,) * rng.integers(len(batch) + 1)]
+        for formats in ([form] * 3, rng.permutation(np.array(FORMATS, object))):
+            tiles = [tile_of(*each, rng.integers(40)) for each in zip(sources, formats, strict=False)]
+            check(row.name, tile_of(dst, form), *tiles, *options)
+
+
+@each_row
+def test_an_empty_region_changes_nothing(row, rng):
+    valid = (5, 0) if row.form is forms.COLUMN_REDUCTION else (0, 5)
+    matrices, options = sample_call(row, row.pairs[0], valid, rng)
+    check(row.name, *(tile_of(each, ("NZ", 512)) for each in matrices), *options)
+
+
+@each_row
+def test_large_tiles_and_batches_on_threads(row, threads, rng):
+    for order, valid, batch in [("ND", (259, 531), ()), ("NZ", (531, 259), ()), ("ZN", (9, 15), (1100,))]:
+        matrices, options = sample_call(row, row.pairs[0], valid, rng, batch)
+        check(row.name, *(tile_of(each, (order, 512)) for each in matrices), *options)
+
+
+@each_row
+def test_data_that_is_strided_unaligned_or_swapped(row, rng):
+    for pair, order in zip(some_pairs(row), itertools.cycle(["ND", "NZ"])):
+        matrices, options = sample_call(row, pair, (19, 70), rng, (2,))
+        tiles = [tile_of(each, (order, 512)) for each in matrices]
+        for index, tile in enumerate(tiles):
+            for data in itertools.islice(awkward_views(tile.data), 1, None):
+                awkward = Tile(tile.layout, data, tile.valid)
+                check(row.name, *tiles[:index], awkward, *tiles[index + 1 :], *options)
+
+
+@each_row
+def test_dst_may_lie_on_any_source(row, rng):
+    pairs = [row.pairs[0], *[pair for pair in row.pairs if pair[0] == pair[1]][:1]]
+    for pair, dst_order, shift in itertools.product(dict.fromkeys(pairs), ["NZ", "DN"], [0, 32]):
+        matrices, options = sample_call(row, pair, (96, 96), rng)
+        for index in range(1, len(matrices)):
+            tiles = [tile_of(each, ("NZ" if k else dst_order, 512)) for k, each in enumerate(matrices)]
+            memory = np.zeros(shift + max(tile.data.nbytes for tile in tiles), np.uint8)
+            for k, start in (0, shift), (index, 0):
+                data = memory[start : start + tiles[k].data.nbytes].view(tiles[k].data.dtype)
+                data[:] = tiles[k].data
+                tiles[k] = Tile(tiles[k].layout, data, tiles[k].valid)
+            check(row.name, *tiles, *options)
+
+
+@each_row
+def test_tensors(row, rng):
+    torch = pytest.importorskip("torch")
+
+    def tensor_tile(tile):
+        data = torch.from_numpy(tile.data.view(np.uint8).copy()).view(getattr(torch, tile.layout.dtype.name))
+        return Tile(tile.layout, data, tile.valid), data
+
+    for pair in {row.pairs[0], *(pair for pair in row.pairs if pair[0] == "bfloat16")}:
+        matrices, options = sample_call(row, pair, (17, 18), rng, (2,))
+        tiles = [tile_of(each, ("NZ", 512)) for each in matrices]
+        tensor_tiles, tensors = zip(*map(tensor_tile, tiles), strict=True)
+        version = tensors[0]._version
+        for each in tiles, tensor_tiles:
+            getattr(pto, row.name)(*each, *options)
+        assert tensors[0].view(torch.uint8).numpy().tobytes() == tiles[0].data.tobytes()
+        assert tensors[0]._version > version
+
+
+@pytest.mark.parametrize(
+    "row", [row for row in INSTRUCTIONS if row.form not in forms.PRODUCTS], ids=lambda r: r.name
+)
+def test_no_temporary_is_as_large_as_an_input(row, rng):
+    matrices, options = sample_call(row, row.pairs[0], (512, 512), rng)
+    tiles = [tile_of(each, (order, 512)) for each, order in zip(matrices, ["NZ", "ND", "ZN"], strict=False)]
+    assert peak_bytes(lambda: getattr(pto, row.name)(*tiles, *options)) < 40_000
+
+
+@each_row
+def test_exactly_the_rows_dtypes_are_taken(row, rng):
+    matrices, options = sample_call(row, row.pairs[0], (2, 3), rng)
+    names = ("dst", *row.form.sources)
+    assert "bfloat16" in dict(row.pairs)
+    for source, dst in itertools.product([each.name for each in INTEGERS + FLOATS], repeat=2):
+        if (source, dst) not in row.pairs and (row.form.sources or source == dst):
+            tiles = [
+                Tile(TileLayout(32, 32, dst if name in ("dst", "acc") else source), valid=each.shape)
+                for name, each in zip(names, matrices, strict=True)
+            ]
+            with pytest.raises(TypeError, match=f"{source}|{dst}"):
+                getattr(pto, row.name)(*tiles, *options)
+
+
+@each_row
+def test_bad_operands_leave_dst_untouched(row, rng):
+    matrices, options = sample_call(row, row.pairs[0], (6, 10), rng)
+    tiles = list(map(tile_of, matrices))
+    before = tiles[0].data.tobytes()
+
+    def refused(index, bad, error, message):
+        with pytest.raises(error, match=message):
+            getattr(pto, row.name)(*tiles[:index], bad, *tiles[index + 1 :], *options)
+        assert tiles[0].data.tobytes() == before
+
+    frozen = np.frombuffer(before, tiles[0].data.dtype)
+    refused(0, Tile(tiles[0].layout, frozen, tiles[0].valid), ValueError, "dst must be writable")
+    refused(0, matrices[0], TypeError, "dst.* must be (a Tile|Tiles); got ndarray")
+    for index, name in enumerate(row.form.sources, 1):
+        matrix = matrices[index]
+        refused(index, matrix, TypeError, "must be Tiles")
+        refused(index, tile_of(np.stack([matrix, matrix])), ValueError, f"batch of {name}")
+        for axis in 0, 1:
+            misfit = matrix.repeat(2 if row.form is forms.INSERTION else 0, axis)
+            refused(index, tile_of(misfit), ValueError, "valid region of")
+
+
+@pytest.mark.parametrize("row", [row for row in INSTRUCTIONS if row.divides], ids=lambda row: row.name)
+def test_an_integer_division_by_zero_raises_before_anything_is_written(row, threads, rng):
+    for pair in (pair for pair in some_pairs(row) if "int" in pair[0]):
+        matrices, options = sample_call(row, pair, (130, 275), rng, (2,))
+        tiles = [tile_of(each, ("NZ", 512)) for each in matrices]
+        divisors = tiles[-1].data
+        divisors[:] = 0  # Those outside the valid region do no harm.
+        divisors[places(tiles[-1])] = matrices[-1]
+        check(row.name, *tiles, *options)
+        divisors[1, tiles[-1].layout.offset(129, tiles[-1].valid[1] - 1)] = 0
+        before = tiles[0].data.copy()
+        for error in ZeroDivisionError, ValueError:
+            with pytest.raises(error, match=f"{row.name} divides integers, so .* must be other than 0"):
+                getattr(pto, row.name)(*tiles, *[0] * len(options))
+        assert np.array_equal(tiles[0].data, before)
