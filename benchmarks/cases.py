@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import contests
 import counting_contests
+import instructions
 import numpy as np
 import peers
 import pytorch_contests
@@ -332,6 +333,7 @@ CASES = [
     *bincount_cases(),
     *counting_cases(),
     *tile_cases(),
+    *(Case("instructions", *race) for race in instructions.races()),
     *sigmoid_cases(),
     *small_cases(),
     *patched_cases(),

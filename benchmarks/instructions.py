@@ -1,0 +1,71 @@
+"""The tile instructions against PyTorch, and their products against NumPy. Each row of the table brings its cases."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from contests import Contest
+from peers import as_tensor, torch
+
+from cannops import Tile, TileLayout, pto
+from cannops._base.dtypes import FLOATS, Array
+from cannops._ext.tiles import forms
+from cannops._ext.tiles.instructions import INSTRUCTIONS, Instruction
+from cannops.testing.datafiles import TileRegion
+from cannops.testing.tile_calls import TileCall, settings_of
+
+SIDE = 1024
+MARGIN = 16  # A window leaves out so many rows and columns.
+ROUGHLY = 2**-6  # The peers round at other steps than we do, and bfloat16 has 8 bits.
+
+
+def random_tile(region: TileRegion, rng: np.random.Generator) -> Tile:
+    """Every instruction is defined on whole numbers from 1 to 50, and every dtype holds them."""
+    layout = region.layout
+    return Tile(layout, rng.integers(1, 50, layout.rows * layout.cols).astype(layout.dtype), region.valid)
+
+
+def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any) -> Contest:
+    """The peers get the same matrices in row-major order, which is their best."""
+    wanted = {"dst_dtype": dst, "window": (MARGIN, MARGIN, SIDE - MARGIN, SIDE - MARGIN), **settings}
+    main = TileRegion(TileLayout(SIDE, SIDE, source, order), (SIDE, SIDE))
+    call = TileCall(row, main, **{name: wanted.get(name) for name in settings_of(row)})
+    rng = np.random.default_rng(0)
+    tiles = [random_tile(region, rng) for region in call.tiles.values()]
+    before, *sources = (tile.to_array() for tile in tiles)
+    options = dict(zip(row.form.options, call.options, strict=True))
+    scalar = [np.array(options.pop("scalar"), source)] if "scalar" in options else []
+    expected = row.expected(before, *sources, *scalar, *options.values())
+
+    if row.form in forms.PRODUCTS:
+        *acc, a, b = (each.astype(np.float32) for each in sources)
+        out = np.empty(before.shape, np.float32)
+        product = partial(np.matmul, a, b, out=out)
+        peers = {"NumPy": (lambda: np.add(product(), *acc, out=out)) if acc else product}
+    elif row.torch and torch:
+        operands = dict(
+            zip("ab", [*map(as_tensor, sources), *(each.item() for each in scalar)], strict=False)
+        )
+        axis = -1 if row.form is forms.ROW_REDUCTION else -2
+        names = {**vars(torch), **operands, **options, "out": as_tensor(before.copy()), "axis": axis}
+        peers = {"PyTorch": eval(f"lambda: ({row.torch}, out)[1]", names)}
+    else:
+        peers = {"NumPy": partial(row.expected, before, *sources, *scalar, *options.values())}
+
+    def verify(name: str, result: Array) -> None:
+        if result.ndim == 1:
+            result = Tile(tiles[0].layout, result, tiles[0].valid).to_array()
+        rtol = ROUGHLY if expected.dtype in FLOATS and (row.ulps or name != "cannops") else 0
+        np.testing.assert_allclose(result.astype("f8"), expected.astype("f8"), rtol, err_msg=name)
+
+    return Contest(SIDE * SIDE, partial(getattr(pto, row.name), *tiles, *call.options), peers, verify)
+
+
+def races() -> Iterator[tuple[str, partial[Contest], float]]:
+    """Yields a name, a contest and a target for each row's first dtypes in ND, and for its second in NZ."""
+    for row in INSTRUCTIONS:
+        for (source, dst), order in zip(row.pairs, ("ND", "NZ"), strict=False):
+            dtypes = source if source == dst else f"{source} to {dst}"
+            target = 0.8 if row.form in forms.PRODUCTS else 1
+            yield f"{row.name} {order} {dtypes} {SIDE:,}²", partial(contest, row, source, dst, order), target
