@@ -35,6 +35,11 @@ def workload(rng, n):
         lambda: cannops.bincount(values, tiny, deterministic=True),
         lambda: cannops.bincount(values, tiny, precise=True),
         lambda: cannops.BincountAccumulator(300, weights_dtype="f4").update(values, tiny).result(),
+        lambda: cannops.bincount(values[: n // 4], tiny.reshape(-1, 4), deterministic=True),
+        lambda: cannops.bincount(
+            values[:99], tiny[:99], out=tiny[:300].copy(), accumulate=True, deterministic=True
+        ),
+        lambda: cannops.bincount(values, tiny, out=tiny[:300].copy(), accumulate=True, precise=True),
         lambda: cannops.to_nz(ints),
         *(lambda t=t: cannops.tadd(cannops.Tile(t.layout), t, t).data for t in tiles),
         *(lambda t=t: pto.tmuls(cannops.Tile(t.layout), t, 1e-3 / 3).data for t in tiles),
@@ -77,8 +82,44 @@ def test_inputs_that_change_during_a_call(strategy, tune, rng):
             assert cannops.sparse_bincount(indices, values, (50, 1), 99, invalid="drop").sum() <= n
             cannops.sparse_bincount(indices, values, (50, 1), 99, weights, precise=True, invalid="drop")
             cannops.BincountAccumulator(99, weights_dtype="f8", invalid="drop").update(values, weights)
+            for size in (99, 2**17):
+                out = np.zeros((50, size), "i2")
+                cannops.sparse_bincount(
+                    indices, values, (50, 1), size, out=out, accumulate=True, invalid="drop"
+                )
+                assert out.sum() <= n
             with contextlib.suppress(ValueError):
                 cannops.gcd(weights, values, dtype="i4")
+    finally:
+        stop.set()
+        meddler.join()
+
+
+def test_inputs_that_change_while_a_pattern_is_found(isa, threads, rng):
+    """The result may be anything, but its arrays must agree with each other."""
+    pytest.importorskip("scipy.sparse")
+    n, stop = 70_000, threading.Event()
+    indices, values = np.zeros((n, 2), "i8"), np.zeros(n, "i4")
+    states = [
+        (rng.integers(-5, rows, (n, 2)), rng.integers(-5, size, n)) for rows, size in [(2, 9), (60, 2**20)]
+    ]
+
+    def meddle():
+        while not stop.is_set():
+            for state in states:
+                indices[...], values[...] = state
+
+    meddler, options = threading.Thread(target=meddle), {"invalid": "drop", "sparse_output": True}
+    meddler.start()
+    try:
+        for _ in range(5):
+            for matrix in (
+                cannops.sparse_bincount(indices, values, (50, 1), 2**19, np.ones(n), **options),
+                cannops.bincount(values, size=2**19, **options),
+                cannops.bincount(values.reshape(100, -1), np.ones((100, 700)), size=2**19, axis=1, **options),
+            ):
+                matrix.check_format()
+                assert matrix.sum() <= n
     finally:
         stop.set()
         meddler.join()

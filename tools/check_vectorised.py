@@ -53,7 +53,7 @@ HOT_FUNCTIONS = {
         all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats
         add_counts_to_floats widen_run
     """,
-    "hits": "count_greater count_runs differing_bits store_batch",
+    "hits": "add_vector count_below count_runs differing_bits store_batch",
 }
 
 

@@ -59,7 +59,15 @@ def find_pattern(
 def find_places(
     values: Array, rows: Array | None, row_starts: Array | None, out: Array, bins_axis: int
 ) -> tuple[Array, bool]: ...
-def add_at_places(places: Array, weights: Array | None, out: Array, summation: int) -> bool: ...
+def add_in_place(
+    values: Array,
+    weights: Array | None,
+    out: Array,
+    summation: int,
+    rows: Array | None,
+    row_starts: Array | None,
+    may_drop: bool,
+) -> int: ...
 def fetch_places(out: Array, bins_axis: int, places: Array | None, copy: Array) -> None: ...
 def swap_places(out: Array, bins_axis: int, places: Array | None, copy: Array) -> None: ...
 def bincount_fitting(

@@ -8,6 +8,7 @@ import pytest
 
 import cannops
 from cannops import _ext
+from cannops._ext.bincount.options import Verdict
 from oracles import (
     FLOATS,
     INTEGERS,
@@ -28,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("isa")
 def way(request, isa, monkeypatch):
     """Without the journal, a large `out` has its hit bins copied, and a small one all."""
     if request.param == "no journal":
-        monkeypatch.setattr(_ext.kernels, "add_at_places", lambda *_: False)
+        monkeypatch.setattr(_ext.kernels, "add_in_place", lambda *_: Verdict.DECLINED)
 
 
 def accumulated(out, *arguments, **options):
@@ -72,6 +73,14 @@ def test_on_several_threads(count, size, way, threads, rng):
     assert_same(accumulated(out, values, weights, deterministic=True), added_in_order(out, values, weights))
     out = np.arange(size)
     assert_same(accumulated(out, values), out + np.bincount(values, minlength=size))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+def test_long_vectors_on_several_threads(dtype, threads, rng):
+    values, weights = rng.integers(-1, 200, 150), rng.standard_normal((150, 1100)).astype(dtype)
+    out = rng.standard_normal((200, 1100), "f4")
+    result = accumulated(out, values, weights, deterministic=True, invalid="drop")
+    assert_same(result, added_in_order(out, values, weights))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -169,7 +178,9 @@ def test_nothing_to_add_and_bad_calls(size, way):
     cannops.bincount([-1, size], size=size, invalid="drop", out=out, accumulate=True)
     for arguments, options, message in [
         (([0, -1],), {"out": out}, r"x\[1\] is -1"),
-        (([0, size],), {"out": out}, "out must have shape"),
+        (([0, size],), {"out": out}, f"out has {size} bins.*pass size={size}"),
+        (([0] * 600 + [size],), {"out": out, "invalid": "drop"}, f"out has {size} bins"),
+        (([0],), {"out": out, "minlength": size + 1}, "out must have shape"),
         (([0],), {}, "pass out="),
         (([0],), {"out": out, "sparse_output": True}, "neither out nor accumulate"),
         (([-1],), {"size": 0, "out": out[:0]}, "negative"),

@@ -46,14 +46,15 @@ cdef inline always_inlined add_line(real* sums, const real* weights) noexcept no
             memcpy(sums + k * lanes, &doubles[0], VECTOR_BYTES)
 
 
-cdef inline always_inlined add_few(real* sums, const real* weights, int count) noexcept nogil:
-    """Adds a constant count of weights. Reading them first lets the compiler use one vector."""
-    cdef real addends[8]
-    cdef int k
-    for k in range(count):
-        addends[k] = sums[k] + weights[k]
-    for k in range(count):
-        sums[k] = addends[k]
+cdef inline always_inlined add_two(real* sums, const real* weights) noexcept nogil:
+    """Reading all before writing any lets the compiler use one vector, here and in add_four."""
+    sums[0], sums[1] = sums[0] + weights[0], sums[1] + weights[1]
+
+
+cdef inline always_inlined add_four(real* sums, const real* weights) noexcept nogil:
+    sums[0], sums[1], sums[2], sums[3] = (
+        sums[0] + weights[0], sums[1] + weights[1], sums[2] + weights[2], sums[3] + weights[3]
+    )
 
 
 cdef inline always_inlined add_rows_of(real* cells, int64_t strip, const uint32_t* keys, int64_t n, Vectors vectors,
@@ -63,7 +64,6 @@ cdef inline always_inlined add_rows_of(real* cells, int64_t strip, const uint32_
     cdef const real* weights
     cdef const real* later
     cdef real* sums
-    cdef int few
     if vectors.entries:
         ahead = min(ahead, <int64_t>MOST_ENTRIES_AHEAD)
     for i in range(n):
@@ -79,11 +79,17 @@ cdef inline always_inlined add_rows_of(real* cells, int64_t strip, const uint32_
             add_line(sums + k * per_line, weights + k * per_line)
         prefetch(later + length - 1)
         done = lines * per_line
-        for k in range(4):
-            few = 8 >> k
-            if few < per_line and length & few:
-                add_few(sums + done, weights + done, few)
-                done += few
+        if per_line > 8 and length & 8:
+            add_four(sums + done, weights + done)
+            add_four(sums + done + 4, weights + done + 4)
+            done += 8
+        if length & 4:
+            add_four(sums + done, weights + done)
+            done += 4
+        if length & 2:
+            add_two(sums + done, weights + done)
+        if length & 1:
+            sums[length - 1] += weights[length - 1]
 
 
 cdef inline never_inlined add_rows(real* cells, int64_t strip, const uint32_t* keys, int64_t n,
@@ -108,9 +114,10 @@ cdef inline void add_tile(const BincountJob* job, Table* table, const uint32_t* 
     cdef uint32_t cells[BLOCK]
     cdef uint32_t first_cell
     cdef const char* weights
-    cdef int64_t i, k, count, strip = job.groups.strip
+    cdef int64_t i, k, count, strip = job.groups.strip, together = BLOCK // length, item = job.weights.operand.item
     while n:
-        count = min(n, BLOCK // length)
+        count = min(n, together)
+        prefetch_bytes(tile + <int>BYTES_AHEAD, count * length * item)
         if job.cell == FLOAT_SUM:
             weights = <const char*>as_floats(tile, job.weights.operand.kind, count * length, <float*>converted)
             add_rows(<float*>table.cells + component, strip, keys, count, Vectors(weights, 4 * length, NULL, length))
@@ -123,7 +130,7 @@ cdef inline void add_tile(const BincountJob* job, Table* table, const uint32_t* 
                 for k in range(length):
                     cells[i * length + k] = first_cell + <uint32_t>k
             add_block(job, table, cells, tile, count * length)
-        keys, tile, n = keys + count, tile + count * length * job.weights.operand.item, n - count
+        keys, tile, n = keys + count, tile + count * length * item, n - count
 
 
 cdef inline bint has_packed_vectors(const BincountJob* job) noexcept nogil:

@@ -142,6 +142,8 @@ cdef int run_bincount(BincountJob* job) except -1:
         return NEGATIVE_VALUE | ROW_OUTSIDE  # Nothing has been read, so either may be.
     if suits_in_place(job):
         return count_in_place(job)
+    if not has_groups(job):
+        return count_strip(job)
     strip = widest_strip(job)
     while groups.strip_start < groups.width:
         groups.strip = min(strip, groups.width - groups.strip_start)

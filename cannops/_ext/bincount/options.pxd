@@ -15,6 +15,7 @@ cpdef enum Strategy:
 cpdef enum Verdict:  # The bits that a bincount returns.
     MAY_HAVE_INVALID_ENTRIES = 1
     OVERFLOWED = 2
+    DECLINED = 4  # The sums cannot be formed in place.
 
 cdef struct Limits:
     Strategy strategy

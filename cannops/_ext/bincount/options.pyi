@@ -18,6 +18,7 @@ class Strategy(IntEnum):
 class Verdict(IntEnum):
     MAY_HAVE_INVALID_ENTRIES = 1
     OVERFLOWED = 2
+    DECLINED = 4
 
 @disjoint_base
 class Tuning:

@@ -8,8 +8,13 @@ from libc.string cimport memset
 
 from cannops._ext.bincount.columns cimport Column, entry_address, fetch, index_at, widen_integers
 from cannops._ext.bincount.entries cimport lists_matrix_rows, read_keys, row_end, row_of
-from cannops._ext.bincount.job cimport BLOCK, LISTED, ONE_ROW, BincountJob, Window
-from cannops._ext.core.machine cimport never_inlined
+from cannops._ext.bincount.job cimport BLOCK, EQUAL, LISTED, ONE_ROW, BincountJob, Window
+from cannops._ext.core.machine cimport always_inlined, never_inlined
+
+cdef enum:
+    SEARCH_LANES = 8  # So many searches keep their places in registers,
+    CACHED_LIST = 1 << 16  # unless the list is longer than this, and more must wait for memory together.
+    ROWS_SLACK = 4  # read_rows may write so many more than it is asked for.
 
 ctypedef fused listed_bin:
     int32_t
@@ -31,19 +36,23 @@ cdef inline void read_wide(const Column* column, int64_t start, int64_t n, uint6
 
 cdef inline void read_rows(const BincountJob* job, int64_t start, int64_t n, uint64_t* rows) noexcept nogil:
     """Writes the rows of n <= BLOCK entries. Listed ones may lie outside the matrix."""
-    cdef int64_t row, end, done = 0
+    cdef int64_t i, row, end, done = 0
     if job.row_source == ONE_ROW:
         memset(rows, 0, n * sizeof(uint64_t))
     elif job.row_source == LISTED:
         read_wide(&job.rows, start, n, rows)
+    elif job.row_source == EQUAL and job.values.run == 1:
+        for i in range(n):
+            rows[i] = start + i
     else:
         row = row_of(job, start)
         while done < n:
             end = min(row_end(job, row) - start, n)
             while done < end:
-                rows[done] = row
-                done += 1
-            row += 1
+                for i in range(ROWS_SLACK):
+                    rows[done + i] = row
+                done += ROWS_SLACK
+            done, row = end, row + 1
 
 
 cdef inline void search(const listed_bin* bins, int64_t length, const uint64_t* values, int64_t n,
@@ -55,6 +64,25 @@ cdef inline void search(const listed_bin* bins, int64_t length, const uint64_t* 
         for i in range(n):
             places[i] += half & -<int64_t>(<uint64_t>bins[places[i] + half] <= values[i])
         length -= half
+
+
+cdef inline always_inlined search_in_lanes(const listed_bin* bins, int64_t length, const uint64_t* values,
+                                           int64_t* places) noexcept nogil:
+    """Does what `search` does for SEARCH_LANES values, which all start from the first place."""
+    cdef const listed_bin* found[SEARCH_LANES]
+    cdef const listed_bin* middle
+    cdef int64_t half
+    cdef int k
+    for k in range(SEARCH_LANES):
+        found[k] = bins + places[0]
+    while length > 1:
+        half = length >> 1
+        for k in range(SEARCH_LANES):
+            middle = found[k] + half
+            found[k] = middle if middle[0] <= <listed_bin>values[k] else found[k]
+        length -= half
+    for k in range(SEARCH_LANES):
+        places[k] = found[k] - bins
 
 
 cdef inline void look_up_in(const listed_bin* bins, const BincountJob* job, const Window* window,
@@ -73,7 +101,11 @@ cdef inline void look_up_in(const listed_bin* bins, const BincountJob* job, cons
         for i in range(start, stop):
             places[i], keys[i] = first, dump
         if length > 0:
-            search(bins, length, values + start, stop - start, places + start)
+            i = start
+            while i + SEARCH_LANES <= stop and length <= CACHED_LIST:
+                search_in_lanes(bins, length, values + i, places + i)
+                i += SEARCH_LANES
+            search(bins, length, values + i, stop - i, places + i)
             for i in range(start, stop):
                 key = places[i] - window.first_column
                 keys[i] = key if (<uint64_t>bins[places[i]] == values[i]) & (key < <uint64_t>window.columns) else dump
@@ -83,7 +115,7 @@ cdef inline void look_up_in(const listed_bin* bins, const BincountJob* job, cons
 cdef inline never_inlined look_up(const BincountJob* job, const Window* window, int64_t start, int64_t n,
                                   uint32_t dump, uint32_t* keys) noexcept nogil:
     cdef uint64_t values[BLOCK]
-    cdef uint64_t rows[BLOCK]
+    cdef uint64_t rows[BLOCK + ROWS_SLACK]
     read_wide(&job.source.values, start, n, values)
     read_rows(job.source, start, n, rows)
     if job.pattern_bins.wide:
@@ -99,3 +131,11 @@ cdef inline int keys_of(const BincountJob* job, const Window* window, int64_t st
         return read_keys(job, window, start, n, dump, keys)
     look_up(job, window, start, n, dump, keys)
     return 0
+
+
+cdef inline int64_t longest_row(const BincountJob* job) noexcept nogil:
+    """Returns the most bins that a row of the pattern has."""
+    cdef int64_t row, longest = 0
+    for row in range(job.source.row_count):
+        longest = max(longest, index_at(job.pattern_starts, row + 1) - index_at(job.pattern_starts, row))
+    return longest

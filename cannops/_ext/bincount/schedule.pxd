@@ -8,10 +8,11 @@ from libc.stdlib cimport llabs
 from cannops._ext.bincount.direct cimport STRETCH, UNROLLED
 from cannops._ext.bincount.entries cimport listed_row
 from cannops._ext.bincount.job cimport (
-    BLOCK, LIMBS, MARK, BincountJob, Window, cell_bytes, has_groups, payload_bytes, planes_in_use, window_bins,
+    BLOCK, EQUAL, LIMBS, MARK, OFFSETS, BincountJob, Window, cell_bytes, has_groups, payload_bytes, planes_in_use,
+    window_bins,
 )
 from cannops._ext.bincount.options cimport AUTOMATIC, PARTITION, PRIVATE, ROWS, Strategy
-from cannops._ext.bincount.pattern cimport keys_of
+from cannops._ext.bincount.pattern cimport keys_of, longest_row
 from cannops._ext.bincount.tables cimport COPIES, DUMP_CELLS
 from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
 from cannops._ext.core.threads cimport team_size
@@ -155,6 +156,16 @@ cdef inline Schedule rows_schedule(const BincountJob* job, const Window* window,
     return with_tables(job, ROWS, min(<int64_t>threads, window.rows), rows * window.columns)
 
 
+cdef inline Schedule pattern_rows_schedule(const BincountJob* job, const Window* window, int threads) noexcept nogil:
+    """Returns ROWS for the rows of a pattern, if those are consecutive, and many, and each fits the cache."""
+    cdef int64_t bins
+    if job.source.row_source in (EQUAL, OFFSETS) and window.columns == job.size:
+        bins = max(longest_row(job), ROWS_TABLE_BYTES // hot_bytes(job))
+        if bins * hot_bytes(job) <= CACHED_TABLE_BYTES and job.source.row_count >= threads:
+            return with_tables(job, ROWS, threads, bins)
+    return Schedule(AUTOMATIC, 0, 1, 0, 0, 0)
+
+
 cdef inline Schedule partition_schedule(const BincountJob* job, const Window* window, int threads,
                                         bint sparse) noexcept nogil:
     """Gives the tables half of the memory that the buckets leave, and the rest to the open chunks and the links."""
@@ -196,6 +207,10 @@ cdef inline Schedule fastest_schedule(const BincountJob* job, const Window* wind
     cdef Schedule other, best = Schedule(AUTOMATIC, 0, 1, 0, 0, 0)
     if forced == PRIVATE:
         return private_schedule(job, window, threads)
+    if job.source and forced != PARTITION:
+        other = pattern_rows_schedule(job, window, threads)
+        if 2 * other.threads >= threads:
+            return other
     if forced == ROWS and rows_fit:
         return rows_schedule(job, window, threads)
     if forced == PARTITION or (sparse and (job.cell == LIMBS or not rows_fit or bins > SPARSE * SPARSE * entries)):
@@ -226,7 +241,8 @@ cdef inline Schedule choose_schedule(const BincountJob* job, const Window* windo
     cdef Schedule schedule = fastest_schedule(job, window, rows_in_order)
     cdef int64_t tables = schedule.threads if schedule.strategy == PRIVATE else 1
     if (
-        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK and not has_groups(job)
+        schedule.strategy != PARTITION and not job.ordered and job.cell != MARK
+        and not has_groups(job) and not job.source
         and not (window.interleaved and window.rows >= COPIES)
         and window.stop - window.start >= max(4 * COPIES * window_bins(window) * tables, 8 * BLOCK)
         and COPIES * schedule.table_bins * hot_bytes(job) <= CACHED_TABLE_BYTES

@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
-from cannops._ext.bincount.columns cimport fetch
+from cannops._ext.bincount.columns cimport fetch, index_at
 from cannops._ext.bincount.direct cimport UNROLLED, add_directly, can_add_directly
 from cannops._ext.bincount.entries cimport look_from, row_start
 from cannops._ext.bincount.groups cimport add_vectors
@@ -59,7 +59,7 @@ cdef inline int make_tables(Counting* run, list owner, SmallScratch* small) exce
     if schedule.threads > 1:
         each += PAGE
     if schedule.strategy != PARTITION and run.window.stop - run.window.start >= UNROLLED:
-        stray = max(run.window.columns, <int64_t>BYTE_VALUES)
+        stray = max(min(run.window.columns, schedule.table_bins), <int64_t>BYTE_VALUES)
     cdef int64_t size = schedule.threads * (sizeof(Table) + each) + stray * cell_bytes(run.job.cell)
     run.tables = <Table*>(memset(small, 0, size) if size <= SMALL_SCRATCH else <void*>scratch(owner, size, True))
     cells = <char*>(run.tables + schedule.threads)
@@ -178,7 +178,30 @@ cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) no
         row, start = row + rows, stop
 
 
+cdef inline void count_pattern_rows(void* context, int64_t task, Worker* worker) noexcept nogil:
+    """The stored bins of consecutive rows are consecutive too. So a window takes as many rows as its table can."""
+    cdef const Counting* run = <const Counting*>context
+    cdef const BincountJob* job = run.job
+    cdef Table* table = &run.tables[worker.index]
+    cdef Window window = run.window
+    cdef int64_t entries = job.tiling.num_values, row = part_start(job.source.row_count, run.tasks, task)
+    cdef int64_t start, end_row = part_start(job.source.row_count, run.tasks, task + 1)
+    while row < end_row:
+        start, window.first_column = row_start(job.source, row, 0, entries), index_at(job.pattern_starts, row)
+        while row < end_row and index_at(job.pattern_starts, row + 1) - window.first_column <= table.bins:
+            row += 1
+        window.columns = index_at(job.pattern_starts, row) - window.first_column
+        seed(job, table, 0, window.columns, window.first_column, NULL)
+        add_entries(job, &window, start, row_start(job.source, row, 0, entries), table, worker)
+        if should_stop(worker, window.columns):
+            return
+        flush_own(job, table, window.columns, window.first_column, NULL)
+
+
 cdef inline int count_by_rows(Counting* run) except -1 nogil:
+    if run.job.source:
+        run.tasks = min(run.job.source.row_count, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
+        return share_out(count_pattern_rows, run, run.tasks, run.schedule.threads, run.job.interruptible)
     cdef int64_t groups = ceil_div(run.window.rows, run.schedule.table_bins // run.window.columns)
     run.tasks = min(groups, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
     return share_out(count_some_rows, run, run.tasks, run.schedule.threads, run.job.interruptible)

@@ -2,4 +2,4 @@ cimport numpy as cnp
 
 from cannops._ext.calls.entries cimport Entries
 
-cdef add_into(cnp.ndarray out, Entries entries, cnp.dtype dtype)
+cdef add_into(cnp.ndarray out, Entries entries, cnp.dtype dtype, bint must_fit=*)

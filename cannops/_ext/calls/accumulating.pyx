@@ -8,8 +8,10 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
+from cannops._ext.bincount.arguments cimport elements_in
+from cannops._ext.bincount.options cimport Verdict
 from cannops._ext.calls.call cimport kernel
-from cannops._ext.calls.entries cimport Entries, bin_range
+from cannops._ext.calls.entries cimport Entries, bin_range, needed_bins
 from cannops._ext.calls.views cimport shape_of
 from cannops._ext.core.operands cimport size_of
 
@@ -21,49 +23,68 @@ from cannops._base.memory import allocate
 cnp.import_array()
 
 cdef enum:
-    FEW_ENTRIES = 512  # So many take less time than the copy of even a small `out`.
-    JOURNAL_ENTRIES = 1 << 22  # More need the threads, and too long to go without a look for Ctrl-C.
-    JOURNAL_BYTES = 16  # An entry in the journal takes as long as copying so many bytes, and no more memory.
+    FEW_WEIGHTS = 512  # So many take less time than the copy of even a small `out`.
+    JOURNAL_WEIGHTS = 1 << 22  # More need all the threads, and take too long to undo.
+    PLACE_BYTES = 8  # The journal has so many for an entry, and what its bin held. It must not outgrow `out`.
     PATTERN_BYTES = 96  # Finding an entry's bin among those hit takes as long as copying so many.
 
 
-cdef add_into(cnp.ndarray out, Entries entries, cnp.dtype dtype):
-    """Adds the entries to what `out` holds. `dtype` is that of `out`, in this machine's byte order."""
-    cdef int axis, bins_axis = out.ndim - 1 - entries.trailing_rank()
-    cdef int64_t count = size_of(entries.values), out_bytes = size_of(out) * dtype.itemsize, bin_bytes = dtype.itemsize
-    for axis in range(bins_axis + 1, out.ndim):
-        bin_bytes *= out.shape[axis]
-    cdef bint journals = bins_axis == out.ndim - 1 and (
-        count <= FEW_ENTRIES or (count <= JOURNAL_ENTRIES and count * JOURNAL_BYTES <= out_bytes)
-    )
-    cdef bint is_sparse = count <= out_bytes // (PATTERN_BYTES + bin_bytes)
+cdef add_into(cnp.ndarray out, Entries entries, cnp.dtype dtype, bint must_fit=False):
+    """Adds the entries to what `out` holds. `dtype` is that of `out`, in this machine's byte order.
+
+    A value beyond the bins is dropped, unless all `must_fit`.
+    """
+    cdef int bins_axis = out.ndim - 1 - entries.trailing_rank()
+    cdef int64_t count = size_of(entries.values), width = elements_in(out, bins_axis + 1, out.ndim)
+    cdef int64_t item = cnp.PyArray_ITEMSIZE(out), out_bytes = size_of(out) * item
+    if count and out_bytes and count * width <= JOURNAL_WEIGHTS and (
+        count * width <= FEW_WEIGHTS or count * (PLACE_BYTES + width * item) <= out_bytes
+    ) and add_in_place(out, bins_axis, entries, must_fit):
+        return
+    if must_fit:
+        check_fit(entries, out.shape[bins_axis])
     if not count or not out_bytes:
         entries.check()
-        return
-    if journals or is_sparse:
-        places, drops = kernel("find_places")(entries.values, entries.rows, entries.row_starts, out, bins_axis)
-        if drops:
-            entries.check()
-    if journals:
-        weights = None if entries.weights is None else kernel("apart_from")(entries.weights, out, False)
-        if kernel("add_at_places")(places, weights, out, entries.summation):
-            return
-    if is_sparse:
-        add_to_hit_bins(out, bins_axis, entries, dtype, places, drops)
-        return
-    places = weights = None  # The copy needs their share of the scratch memory.
-    sums = copy_of(out, bins_axis, None, shape_of(out), dtype)
-    entries.count_into(sums, True)
-    swap_in(out, bins_axis, None, sums)
+    elif count <= out_bytes // (PATTERN_BYTES + width * item):
+        add_to_hit_bins(out, bins_axis, entries, dtype)
+    else:
+        sums = copy_of(out, bins_axis, None, shape_of(out), dtype)
+        entries.count_into(sums, True)
+        swap_in(out, bins_axis, None, sums)
 
 
-cdef add_to_hit_bins(cnp.ndarray out, int bins_axis, Entries entries, cnp.dtype dtype, cnp.ndarray places, bint drops):
+cdef check_fit(Entries entries, size):
+    needed = needed_bins(entries.values)
+    if needed > size:
+        raise ValueError(
+            f"out has {size} bins, but x holds a value of {needed - 1} or more; pass size={size} to drop larger values"
+        )
+
+
+cdef bint add_in_place(cnp.ndarray out, int bins_axis, Entries entries, bint must_fit) except -1:
+    """Returns whether the journal could take the entries. They are checked only if one is found outside `out`."""
+    weights = None if entries.weights is None else kernel("apart_from")(entries.weights, out, False)
+    add = kernel("add_in_place")
+    cdef int verdicts = add(entries.values, weights, out, entries.summation, entries.rows, entries.row_starts,
+                            entries.drop and not must_fit)
+    if verdicts == Verdict.MAY_HAVE_INVALID_ENTRIES:
+        if must_fit:
+            check_fit(entries, out.shape[bins_axis])
+        entries.check()
+        verdicts = add(entries.values, weights, out, entries.summation, entries.rows, entries.row_starts, True)
+    return not verdicts
+
+
+cdef add_to_hit_bins(cnp.ndarray out, int bins_axis, Entries entries, cnp.dtype dtype):
     pattern = []
 
     def allocate_pattern(count):
         pattern.extend([np.empty(2, INT64), allocate((count,), INT64)])
         return *pattern, None
 
+    places, drops = kernel("find_places")(entries.values, entries.rows, entries.row_starts, out, bins_axis)
+    if drops:
+        entries.check()
     least, end = bin_range(places)
     if not end:
         return

@@ -1,6 +1,7 @@
 # The call path of bincount, for dense arrays and sparse matrices.
 
 cimport numpy as cnp
+from cpython.object cimport PyObject
 
 from cannops._ext.calls.accumulating cimport add_into
 from cannops._ext.calls.call cimport Call, begin_call, kernel
@@ -10,12 +11,11 @@ from cannops._ext.calls.counting cimport (
     check_destination, check_offsets_shape, checked_size, drops_invalid, read_indices, read_values, read_weights,
     sum_dtype, summation_of, with_advice
 )
-from cannops._ext.calls.entries cimport Entries, bin_range, fill_dense_result, new_dense_result, new_entries
+from cannops._ext.calls.entries cimport Entries, fill_dense_result, needed_bins, new_dense_result, new_entries
 from cannops._ext.calls.views cimport shape_of
 
 import contextlib
 import functools
-import operator
 
 from cannops._base.arrays import LazyArrayError, RecordedTensorError
 from cannops._base.arrays.labels import check_labels
@@ -24,6 +24,9 @@ from cannops._base.dtypes import INT64
 from cannops._ext.calls.counting import VALUE_DTYPES
 
 cnp.import_array()
+
+cdef extern from "Python.h":
+    Py_ssize_t PyNumber_AsSsize_t(object number, PyObject* overflow_error) except? -1  # NULL makes it clamp.
 
 cdef object NO_MINLENGTH = 0
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
@@ -44,8 +47,8 @@ cpdef tuple rule(tuple shape, values, cnp.dtype weights, size, axis, dtype=None,
     cdef int counted = checked_axis(axis, shape)
     if offsets is not None:
         return (offsets[0] - 1, size, *trailing), result
-    if len(shape) == 1 and not trailing:
-        return (size,), result
+    if len(shape) <= 2 and not trailing:
+        return (size,) if len(shape) == 1 else (shape[1 - counted], size), result
     return (*shape[:counted], *shape[counted + 1 :], size, *trailing), result
 
 
@@ -80,15 +83,18 @@ def compiled(lazy_bincount):
 
 cdef compute(x, weights, minlength, size, axis, offsets, bint binary_output, bint deterministic, bint precise, invalid,
              dtype, out, bint accumulate, bint sparse_output):
-    cdef cnp.ndarray values, addends, result, target = None
+    cdef cnp.ndarray values, result, addends = None, target = None
+    cdef cnp.dtype weights_dtype = None
     cdef Entries entries
     cdef tuple shape, offsets_shape = None, trailing = ()
     cdef int summation
     cdef bint drop
     cdef Call call = begin_call()
     try:
-        if size is not None or minlength is not NO_MINLENGTH:
+        if minlength is not NO_MINLENGTH:
             minlength, size = checked_bins(minlength, size)
+        elif size is not None:
+            size = checked_size(size)
         if accumulate or sparse_output:
             check_destination(out is not None, accumulate, sparse_output)
         drop = drops_invalid(invalid)
@@ -96,7 +102,8 @@ cdef compute(x, weights, minlength, size, axis, offsets, bint binary_output, bin
         if matrix is not None and call.is_sparse(weights):
             weights = stored_weights(weights, matrix)
         values = read_values(call, x if matrix is None else matrix.values, "x")
-        addends, weights_dtype = read_weights(call, weights, values, True)
+        if weights is not None:
+            addends, weights_dtype = read_weights(call, weights, values, True)
         if addends is not None and addends.ndim > values.ndim:
             trailing = shape_of(addends)[values.ndim :]
         if call.may_have_labels():
@@ -124,8 +131,11 @@ cdef compute(x, weights, minlength, size, axis, offsets, bint binary_output, bin
             offsets_shape = shape_of(offsets)
             check_ragged(shape, offsets_shape)
             entries.cut_into_rows(offsets)
-        needed = bin_range(entries.values)[1] if size is None else 0
-        bins = size if size is not None else max(needed, minlength, bins_of(target, len(trailing)))
+        # An accumulating call finds a value that is too large as it goes.
+        needed = needed_bins(entries.values) if size is None and not accumulate else 0
+        bins = needed if size is None else size
+        if size is None and (target is not None or minlength):
+            bins = max(needed, minlength, bins_of(target, len(trailing)))
         result_shape, dtype = rule(
             shape, values.descr, weights_dtype, bins, axis, dtype, None if target is None else target.descr,
             binary_output, trailing, offsets_shape,
@@ -143,9 +153,9 @@ cdef compute(x, weights, minlength, size, axis, offsets, bint binary_output, bin
             could_be_sparse = ", or sparse_output=True" if len(result_shape) <= 2 and not trailing else ""
             raise with_advice(error, advice_on_bins(size, bins, needed) + could_be_sparse) from None
         if accumulate:
-            add_into(result, entries, dtype)
+            add_into(result, entries, dtype, size is None)
         else:
-            fill_dense_result(result, target is None, entries, dtype)
+            fill_dense_result(result, target is None, entries, result_shape, dtype)
         return call.result()
     finally:
         call.end()
@@ -163,18 +173,18 @@ cpdef tuple checked_bins(minlength, size):
 
 cpdef int checked_axis(axis, tuple shape) except -1:
     """Returns the axis that is counted along, from 0."""
-    rank = len(shape)
+    cdef Py_ssize_t number, rank = len(shape)
     if axis is None:
         if rank != 1:
             raise ValueError(f"x must have 1 axis unless `axis` says which to count along; got shape {shape}")
         return 0
     try:
-        axis = operator.index(axis)
+        number = PyNumber_AsSsize_t(axis, <PyObject*>NULL)
     except TypeError:
         raise TypeError(f"axis must be an integer or None; got {axis!r}") from None
-    if not -rank <= axis < rank:
+    if not -rank <= number < rank:
         raise ValueError(f"axis must be one of the {rank} axes of x, whose shape is {shape}; got {axis}")
-    return axis + rank if axis < 0 else axis
+    return number + rank if number < 0 else number
 
 
 cdef bins_of(cnp.ndarray out, int trailing_rank):

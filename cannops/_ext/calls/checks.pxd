@@ -12,7 +12,7 @@ cdef class DTypeCheck:
 
 
 cpdef tuple broadcast_shape(tuple first, tuple second)
-cdef cnp.dtype result_dtype(dtype, cnp.dtype out, cnp.dtype default)
+cdef cnp.dtype result_dtype(dtype, cnp.dtype out, cnp.dtype default, DTypeCheck allowed=*)
 cpdef check_out_shape(cnp.ndarray out, tuple shape)
 cdef checked_count(value, str name)
 

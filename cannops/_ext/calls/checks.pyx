@@ -61,11 +61,11 @@ cpdef tuple broadcast_shape(tuple first, tuple second):
     return tuple(shape)
 
 
-cdef cnp.dtype result_dtype(dtype, cnp.dtype out, cnp.dtype default):
+cdef cnp.dtype result_dtype(dtype, cnp.dtype out, cnp.dtype default, DTypeCheck allowed=NUMBER):
     """Returns `dtype` if it is given, else the dtype of `out` if there is one, and else the default."""
     if dtype is None:
-        return default if out is None else NUMBER.checked(out, "the dtype of out")
-    cdef cnp.dtype chosen = NUMBER.checked(dtype, "dtype")
+        return default if out is None else allowed.checked(out, "the dtype of out")
+    cdef cnp.dtype chosen = allowed.checked(dtype, "dtype")
     if out is not None and out is not chosen and out.newbyteorder("=") != chosen:
         raise TypeError(f"out must have dtype {chosen}, as `dtype` asks; got {out}")
     return chosen

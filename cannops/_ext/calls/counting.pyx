@@ -15,7 +15,7 @@ from cannops._base.arrays import as_array
 from cannops._base.arrays.libraries import SEQUENCES
 from cannops._base.arrays.tables import check_not_coded
 from cannops._base.checks import position_of
-from cannops._base.dtypes import BOOL, FLOAT32, FLOAT64, INT64, INTEGERS, SCALARS, DTypeSet
+from cannops._base.dtypes import FLOAT32, INT64, INTEGERS, SCALARS, DTypeSet
 
 cnp.import_array()
 
@@ -23,10 +23,13 @@ VALUE_DTYPES = DTypeSet(*INTEGERS.names, "bool")
 cdef DTypeCheck VALUE = DTypeCheck(VALUE_DTYPES)
 cdef DTypeCheck INDEX = DTypeCheck(INTEGERS)
 cdef DTypeCheck WEIGHT = DTypeCheck(SCALARS)
+cdef cnp.dtype WHOLE_SUMS = INT64, FLOAT_SUMS = FLOAT32
 
 
 cdef cnp.ndarray read_integers(Call call, integers, str name, DTypeCheck check):
     cdef cnp.ndarray array
+    if cnp.PyArray_CheckExact(integers) and cnp.PyArray_ISINTEGER(integers):
+        return <cnp.ndarray>integers
     try:
         array = call.read(integers, name)
         if not size_of(array) and not hasattr(integers, "dtype"):  # NumPy makes floats of an empty list.
@@ -109,29 +112,17 @@ cpdef bint drops_invalid(invalid) except -1:
 cpdef cnp.dtype sum_dtype(cnp.dtype weights, dtype, cnp.dtype out=None, cnp.dtype of_counts=INT64,
                           bint binary_output=False):
     """Returns the result's dtype, from that of the weights, the `dtype` argument and the dtype of `out`."""
-    if (dtype is not None or out is not None) and asks_for_bool(dtype, out):
+    cdef cnp.dtype default = of_counts
+    if weights is not None:
+        weights = WEIGHT.checked(weights, "the dtype of weights")
+        default = WHOLE_SUMS if not is_float(weights) else weights if weights.itemsize == 8 else FLOAT_SUMS
+    cdef cnp.dtype chosen = result_dtype(dtype, out, default, WEIGHT)
+    if chosen.type_num == cnp.NPY_BOOL:
         if not binary_output:
             raise TypeError("a bool result needs binary_output=True; else pass an integer or float `dtype` or `out`")
-        return BOOL
-    if weights is None:
-        return result_dtype(dtype, out, of_counts)
-    weights = WEIGHT.checked(weights, "the dtype of weights")
-    if not is_float(weights):
-        return result_dtype(dtype, out, INT64)
-    cdef cnp.dtype chosen = result_dtype(dtype, out, FLOAT64 if weights is FLOAT64 else FLOAT32)
-    if not is_float(chosen):
+    elif weights is not None and is_float(weights) and not is_float(chosen):
         raise TypeError(f"{weights} weights need a float result; got {chosen} from `dtype` or `out`")
     return chosen
-
-
-cdef bint asks_for_bool(dtype, cnp.dtype out) except -1:
-    if dtype is None:
-        return out.type_num == cnp.NPY_BOOL
-    if WEIGHT.checked(dtype, "dtype").type_num != cnp.NPY_BOOL:
-        return False
-    if out is not None and out.type_num != cnp.NPY_BOOL:
-        raise TypeError(f"out must have dtype bool, as `dtype` asks; got {out}")
-    return True
 
 
 cdef int summation_of(Call call, cnp.dtype weights, bint binary_output, bint deterministic, bint precise) except -1:

@@ -28,5 +28,6 @@ cdef class Entries:
 cdef Entries new_entries(cnp.ndarray values, cnp.ndarray weights, int summation, bint drop, str name)
 cpdef tuple checked_offsets(cnp.ndarray offsets, length)
 cdef tuple bin_range(cnp.ndarray values)
+cdef needed_bins(cnp.ndarray values)
 cdef cnp.ndarray new_dense_result(Call call, tuple shape, cnp.dtype dtype, cnp.ndarray out)
-cdef fill_dense_result(cnp.ndarray result, bint is_new, Entries entries, cnp.dtype dtype)
+cdef fill_dense_result(cnp.ndarray result, bint is_new, Entries entries, tuple shape, cnp.dtype dtype)

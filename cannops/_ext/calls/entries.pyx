@@ -2,7 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
-from libc.stdint cimport INT32_MAX, int64_t
+from libc.stdint cimport INT32_MAX, int64_t, uint64_t
 
 from cannops._ext.bincount.columns cimport Indices, index_at, set_index
 from cannops._ext.bincount.options cimport Verdict
@@ -112,11 +112,17 @@ cdef bad_offset(index, offset, previous, length):
 cdef tuple bin_range(cnp.ndarray values):
     """Returns the least value, and the number of bins that hold every value that is not negative."""
     least, greatest = kernel("value_range")(values)
+    return min(least, 1) if values.descr.type_num == cnp.NPY_BOOL else least, bins_up_to(values, greatest)
+
+
+cdef needed_bins(cnp.ndarray values):
+    return bins_up_to(values, (<tuple>kernel("value_range")(values))[1])
+
+
+cdef bins_up_to(cnp.ndarray values, int64_t greatest):
     if greatest < 0 or not size_of(values):
-        return least, 0
-    if values.descr.type_num == cnp.NPY_BOOL:
-        return min(least, 1), min(greatest, 1) + 1
-    return least, greatest + 1
+        return 0
+    return <uint64_t>(min(greatest, 1) if values.descr.type_num == cnp.NPY_BOOL else greatest) + 1
 
 
 cdef cnp.ndarray new_dense_result(Call call, tuple shape, cnp.dtype dtype, cnp.ndarray out):
@@ -127,7 +133,7 @@ cdef cnp.ndarray new_dense_result(Call call, tuple shape, cnp.dtype dtype, cnp.n
     return out
 
 
-cdef fill_dense_result(cnp.ndarray result, bint is_new, Entries entries, cnp.dtype dtype):
+cdef fill_dense_result(cnp.ndarray result, bint is_new, Entries entries, tuple shape, cnp.dtype dtype):
     """Counts into the result. One that is not new stays untouched if that fails, so its bins are counted apart."""
     cdef int bins_axis = result.ndim - 1 - entries.trailing_rank()
     cdef cnp.ndarray bins, reached = result
@@ -135,10 +141,11 @@ cdef fill_dense_result(cnp.ndarray result, bint is_new, Entries entries, cnp.dty
         # Bins that no value can reach would only cost time and scratch memory.
         rows = (slice(None),) * bins_axis
         reached = result[(*rows, slice(BYTE_VALUES))]
+        shape = shape_of(reached)
     elif is_new:
         entries.count_into(result)
         return
-    bins = new_zeros(shape_of(reached), dtype)
+    bins = new_zeros(shape, dtype)
     entries.count_into(bins)
     copy_into(reached, bins)
     if reached is not result and not is_new:

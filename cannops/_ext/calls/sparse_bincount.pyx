@@ -18,6 +18,8 @@ from cannops._base.dtypes import FLOAT32
 
 cnp.import_array()
 
+cdef cnp.dtype COUNTS = FLOAT32
+
 
 cpdef tuple rule(tuple indices, tuple values, tuple dense_shape, size, cnp.dtype weights, dtype=None,
                  cnp.dtype out=None, bint binary_output=False):
@@ -34,7 +36,7 @@ cpdef tuple rule(tuple indices, tuple values, tuple dense_shape, size, cnp.dtype
             f"got {indices}"
         )
     shape = (size,) if len(dense_shape) == 1 else (dense_shape[0], size)
-    return shape, sum_dtype(weights, dtype, out, FLOAT32, binary_output)
+    return shape, sum_dtype(weights, dtype, out, COUNTS, binary_output)
 
 
 def sparse_bincount(indices, values, dense_shape, size, weights, bint binary_output, bint deterministic, bint precise,
@@ -83,7 +85,7 @@ def sparse_bincount(indices, values, dense_shape, size, weights, bint binary_out
         elif accumulate:
             add_into(result, entries, dtype)
         else:
-            fill_dense_result(result, target is None, entries, dtype)
+            fill_dense_result(result, target is None, entries, shape, dtype)
         return call.result()
     finally:
         call.end()
@@ -91,10 +93,19 @@ def sparse_bincount(indices, values, dense_shape, size, weights, bint binary_out
 
 cpdef tuple checked_dense_shape(dense_shape):
     """Returns the extents as Python integers."""
-    if type(dense_shape) not in (tuple, list) or set(map(type, dense_shape)) != {int}:
+    if not lists_integers(dense_shape):
         # A Call of its own reads it, since a tensor here does not make the result a tensor.
         extents = read_indices(Call(), dense_shape, "dense_shape")
         if extents.ndim != 1 or not extents.size:
             raise ValueError(f"dense_shape must list at least one extent; got shape {shape_of(extents)}")
         dense_shape = extents.tolist()
     return tuple([checked_count(extent, "each extent of dense_shape") for extent in dense_shape])
+
+
+cdef bint lists_integers(extents) except -1:
+    if type(extents) is not tuple and type(extents) is not list:
+        return False
+    for extent in extents:
+        if type(extent) is not int:
+            return False
+    return len(extents) > 0

@@ -11,12 +11,16 @@ from cannops._ext.bincount.columns cimport Column, fetch
 from cannops._ext.bincount.job cimport BLOCK
 from cannops._ext.bincount.pattern cimport read_wide
 from cannops._ext.core.convert cimport as_doubles, as_floats
-from cannops._ext.core.machine cimport add_overflows, prefetch, unlikely
+from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.machine cimport add_overflows, unlikely
 from cannops._ext.core.numbers cimport (
-    F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, bit_length, integer, is_integer, precision, real,
+    F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, bit_length, integer, is_integer, part_start, precision, real,
 )
-from cannops._ext.core.threads cimport Worker
-from cannops._ext.hits.places cimport NOWHERE, PLACES_AHEAD
+from cannops._ext.core.threads cimport WATCHED_WORK, Worker, should_stop
+from cannops._ext.hits.places cimport NOWHERE, PREFETCHED_BYTES
+
+cdef enum:
+    VECTORS_AHEAD = 4  # Memory is asked for the vector at the place so many further on.
 
 cdef struct Journal:
     char* lowest
@@ -24,6 +28,8 @@ cdef struct Journal:
     int64_t item
     const int64_t* places
     int64_t count
+    int64_t width  # A place has so many packed components. If it has several, no step can fail.
+    int64_t tasks  # Each takes a strip of those.
     Column weights  # It has no data if each entry adds 1.
     bint exact  # The sum of a place is rounded once.
     bint repeats  # A place may come twice.
@@ -50,7 +56,6 @@ cdef inline int64_t add_integers(integer* held, const Journal* journal, const in
     cdef integer* cell
     cdef int64_t i, total
     for i in range(n):
-        prefetch(lowest + places[min(i + PLACES_AHEAD, n - 1)])
         if places[i] == NOWHERE:
             continue
         cell = <integer*>(lowest + places[i])
@@ -75,7 +80,6 @@ cdef inline int64_t add_reals(real* held, const Journal* journal, const int64_t*
     cdef real total
     cdef int64_t i
     for i in range(n):
-        prefetch(lowest + places[min(i + PLACES_AHEAD, n - 1)])
         if places[i] == NOWHERE:
             continue
         cell = <real*>(lowest + places[i])
@@ -152,8 +156,8 @@ cdef inline bint has_float_weights(const Journal* journal) noexcept nogil:
     return journal.weights.operand.data != NULL and not is_integer(journal.weights.operand.kind)
 
 
-cdef inline void add_with_journal(void* context, int64_t _task, Worker* _worker) noexcept nogil:
-    """Adds entries until all are done, or one cannot be."""
+cdef inline void add_with_journal(void* context, int64_t _task, Worker* worker) noexcept nogil:
+    """Adds entries until all are done, or one cannot be. Any entry may be the first to touch a page of `out`."""
     cdef Journal* journal = <Journal*>context
     cdef int64_t n = 0, added = 0
     while added == n and journal.done < journal.count:
@@ -164,10 +168,47 @@ cdef inline void add_with_journal(void* context, int64_t _task, Worker* _worker)
             added = add_whole_numbers(journal, journal.places + journal.done,
                                       journal.held + journal.done * journal.item, n)
         journal.done += added
+        if journal.done < journal.count and should_stop(worker, WATCHED_WORK):
+            return
+
+
+cdef inline void add_vector(real* sums, const real* weights, int64_t n, real* held) noexcept nogil:
+    cdef int64_t i
+    for i in range(n):
+        held[i] = sums[i]
+        sums[i] = held[i] + weights[i]
+
+
+cdef inline void add_strip_with_journal(void* context, int64_t task, Worker* _worker) noexcept nogil:
+    """Adds some components of every entry, in their order."""
+    cdef const Journal* journal = <const Journal*>context
+    cdef uint64_t fetched[BLOCK]
+    cdef double converted[BLOCK]
+    cdef const char* weights
+    cdef char* sums
+    cdef char* held
+    cdef Kind kind = journal.weights.operand.kind
+    cdef int64_t i, n, component, item = journal.item, first = part_start(journal.width, journal.tasks, task)
+    cdef int64_t end = part_start(journal.width, journal.tasks, task + 1)
+    cdef int64_t prefetched = min((end - first) * item, <int64_t>PREFETCHED_BYTES)
+    for i in range(journal.count):
+        prefetch_bytes(journal.lowest + journal.places[min(i + VECTORS_AHEAD, journal.count - 1)] + first * item,
+                       prefetched)
+        component = first
+        while component < end and journal.places[i] != NOWHERE:
+            n = min(end - component, <int64_t>BLOCK)
+            weights = fetch(&journal.weights, i * journal.width + component, n, fetched)
+            sums = journal.lowest + journal.places[i] + component * item
+            held = journal.held + (i * journal.width + component) * item
+            if journal.kind == F32:
+                add_vector(<float*>sums, as_floats(weights, kind, n, <float*>converted), n, <float*>held)
+            else:
+                add_vector(<double*>sums, as_doubles(weights, kind, n, converted), n, <double*>held)
+            component += n
 
 
 cdef inline void take_back(const Journal* journal) noexcept nogil:
-    cdef int64_t i
+    cdef int64_t i, size = journal.width * journal.item
     for i in range(journal.done - 1, -1, -1):
         if journal.places[i] != NOWHERE:
-            memcpy(journal.lowest + journal.places[i], journal.held + i * journal.item, journal.item)
+            memcpy(journal.lowest + journal.places[i], journal.held + i * size, size)

@@ -6,29 +6,34 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from cannops._ext.bincount.arguments cimport Axes, elements_in, flat_column, indices_of, take_entries_in_order
-from cannops._ext.bincount.columns cimport Step, set_index
+from cannops._ext.bincount.columns cimport Column, Step, set_index
 from cannops._ext.bincount.job cimport BincountJob
-from cannops._ext.bincount.options cimport AUTOMATIC, BINARY, EXACT, OVERFLOWED, Outcome, Summation, Tuning
+from cannops._ext.bincount.options cimport (
+    AUTOMATIC, BINARY, DECLINED, EXACT, MAY_HAVE_INVALID_ENTRIES, OVERFLOWED, Outcome, Summation, Tuning,
+)
 from cannops._ext.bincount.schedule cimport PAGE
-from cannops._ext.bincount.strategies cimport scratch
+from cannops._ext.bincount.strategies cimport SMALL_SCRATCH, SmallScratch, scratch
 from cannops._ext.core.machine cimport CACHE_LINE, CANNOPS_COMPILED_ISA
-from cannops._ext.core.numbers cimport BF16, F16
+from cannops._ext.core.numbers cimport BF16, F16, is_integer
 from cannops._ext.core.operands cimport Operand, operand_of, size_of
 from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Task, share_out, team_size
 from cannops._ext.core.walk cimport MAX_AXES
-from cannops._ext.hits.journal cimport Journal, add_with_journal, has_float_weights, places_repeat, take_back
+from cannops._ext.hits.journal cimport (
+    Journal, add_strip_with_journal, add_with_journal, has_float_weights, places_repeat, take_back,
+)
 from cannops._ext.hits.places cimport Locating, Transfer, locate_some, lowest_bin, transfer_some
 from cannops._ext.hits.runs cimport COUNTERS_BYTES, Runs, Share, share_segments, sort_task, store_task
 from cannops._ext.hits.segments cimport Segments, count_part, distribute_part, place_cursors, plan_segments
 
 cnp.import_array()
 
-__all__ = ["add_at_places", "fetch_places", "find_pattern", "find_places", "swap_places"]
+__all__ = ["add_in_place", "fetch_places", "find_pattern", "find_places", "swap_places"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
     SORT_GRAIN = 1 << 13  # So many entries repay a thread for sorting,
     PLACES_GRAIN = 1 << 15  # and so many for finding or copying their places.
+    JOURNAL_STRIP = 128  # A thread adds at least so many components of each vector.
     SPARE_BYTES = 1 << 20  # A thread's spare buffer has no more,
     ALL_SPARE_BYTES = 1 << 24  # and those of all threads have no more together.
 
@@ -110,56 +115,94 @@ def find_pattern(cnp.ndarray values not None, cnp.ndarray rows, cnp.ndarray row_
     return <int>OVERFLOWED if runs.overflowed else 0
 
 
+cdef int locate(cnp.ndarray values, cnp.ndarray rows, cnp.ndarray row_starts, cnp.ndarray out, int bins_axis,
+                int64_t* places) except -1:
+    """Writes the place in `out` of each entry, and returns whether any has none."""
+    cdef BincountJob job
+    cdef Axes axes
+    cdef Step row_axes[MAX_AXES]
+    memset(&job, 0, sizeof(job))
+    take_entries_in_order(&job, &axes, values, rows, row_starts, elements_in(out, 0, bins_axis))
+    job.size = out.shape[bins_axis]
+    cdef int threads = team_size(job.tiling.num_values, PLACES_GRAIN)
+    cdef Locating work = Locating(&job, flat_column(out, 0, bins_axis, row_axes), out.strides[bins_axis],
+                                  lowest_bin(out, bins_axis), places, tasks_for(threads), False)
+    run_tasks(locate_some, &work, work.tasks, threads, job.tiling.num_values)
+    return work.dropped != 0
+
+
 def find_places(cnp.ndarray values not None, cnp.ndarray rows, cnp.ndarray row_starts, cnp.ndarray out not None,
                 int bins_axis):
     """Returns the place in `out` of each entry, in the shape of `values`, and whether any entry has none.
 
     The entries and their rows are those of `bincount`.
     """
-    cdef BincountJob job
-    cdef Axes axes
-    cdef Step row_axes[MAX_AXES]
     cdef cnp.ndarray places = cnp.PyArray_EMPTY(values.ndim, values.shape, cnp.NPY_INT64, 0)
-    memset(&job, 0, sizeof(job))
-    take_entries_in_order(&job, &axes, values, rows, row_starts, elements_in(out, 0, bins_axis))
-    job.size = out.shape[bins_axis]
-    cdef int threads = team_size(job.tiling.num_values, PLACES_GRAIN)
-    cdef Locating work = Locating(&job, flat_column(out, 0, bins_axis, row_axes), out.strides[bins_axis],
-                                  lowest_bin(out, bins_axis), <int64_t*>places.data, tasks_for(threads), False)
-    run_tasks(locate_some, &work, work.tasks, threads, job.tiling.num_values)
-    return places, work.dropped != 0
+    return places, locate(values, rows, row_starts, out, bins_axis, <int64_t*>places.data) != 0
 
 
-def add_at_places(cnp.ndarray places not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation):
-    """Adds each weight, or 1, at its place in `out`, whose last axis has the bins. The weights lie apart from `out`.
-
-    Returns whether it could. If not, and if it raises, `out` is as it was.
-    """
-    cdef list owner = []
-    cdef Journal journal
-    cdef Step axes[MAX_AXES]
-    cdef Operand target = operand_of(out)
-    if not target.usable or target.kind in (F16, BF16):
-        return False
-    memset(&journal, 0, sizeof(journal))
-    journal.lowest, journal.kind, journal.item = lowest_bin(out, out.ndim - 1), target.kind, target.item
-    journal.places, journal.count = <const int64_t*>places.data, size_of(places)
-    journal.marks, journal.repeats = out.descr.type_num == cnp.NPY_BOOL, places_repeat(journal.places, journal.count)
-    if summation == BINARY and journal.repeats and not journal.marks:
-        return False
+cdef bint start_journal(Journal* journal, Step* axes, cnp.ndarray weights, cnp.ndarray out, int bins_axis,
+                        Summation summation) noexcept:
+    """Returns whether sums of this kind can be formed in `out`."""
+    cdef Column components = flat_column(out, bins_axis + 1, out.ndim, axes)
+    cdef Operand target = components.operand
+    memset(journal, 0, sizeof(Journal))
+    journal.lowest, journal.kind, journal.item = lowest_bin(out, bins_axis), target.kind, target.item
+    journal.width, journal.marks = elements_in(out, bins_axis + 1, out.ndim), components.boolean
     if weights is not None and summation != BINARY:
         journal.weights = flat_column(weights, 0, weights.ndim, axes)
-    journal.exact = summation == EXACT or not has_float_weights(&journal)
-    journal.held = scratch(owner, journal.count * journal.item, False)
-    run_tasks(add_with_journal, &journal, 1, 1, journal.count, False)
+    journal.exact = summation == EXACT or not has_float_weights(journal)
+    if journal.width > 1 and (journal.exact or components.outer_rank or components.stride != target.item):
+        return False
+    return target.usable and target.kind != F16 and target.kind != BF16
+
+
+cdef int run_journal(Journal* journal) except -1:
+    """Returns whether all entries were added. If not, and if it raises, none has been."""
+    cdef int threads = team_size(journal.count * journal.width, PLACES_GRAIN)
     try:
+        if journal.width > 1:  # The strips must all get to the end, for `done` to hold for each.
+            journal.tasks, journal.done = max(min(threads, journal.width // JOURNAL_STRIP), 1), journal.count
+            run_tasks(add_strip_with_journal, journal, journal.tasks, threads, journal.count * journal.width, False)
+        else:
+            run_tasks(add_with_journal, journal, 1, 1, journal.count)
         PyErr_CheckSignals()
     except BaseException:
-        take_back(&journal)
+        take_back(journal)
         raise
     if journal.done < journal.count:
-        take_back(&journal)
+        take_back(journal)
     return journal.done == journal.count
+
+
+def add_in_place(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
+                 cnp.ndarray rows, cnp.ndarray row_starts, bint may_drop):
+    """Adds the entries of `bincount` straight into `out`, which may have any strides and lies apart from the weights.
+
+    Returns the bits of a Verdict. Unless those are 0, and also if it raises, `out` is as it was. An entry outside `out`
+    is dropped if it `may_drop`, and otherwise gives MAY_HAVE_INVALID_ENTRIES.
+    """
+    cdef list owner = None
+    cdef SmallScratch small
+    cdef Journal journal
+    cdef Step axes[MAX_AXES]
+    cdef int bins_axis = out.ndim - 1 - (0 if weights is None else weights.ndim - values.ndim)
+    if not start_journal(&journal, axes, weights, out, bins_axis, summation):
+        return <int>DECLINED
+    journal.count = size_of(values)
+    cdef int64_t size = journal.count * (sizeof(int64_t) + journal.width * journal.item)
+    cdef int64_t* places = <int64_t*>small.bytes
+    if size > SMALL_SCRATCH:
+        owner = []
+        places = <int64_t*>scratch(owner, size, False)
+    if locate(values, rows, row_starts, out, bins_axis, places) and not may_drop:
+        return <int>MAY_HAVE_INVALID_ENTRIES
+    journal.places, journal.held = places, <char*>(places + journal.count)
+    if (summation == BINARY and not journal.marks) or (journal.exact and not is_integer(journal.kind)):
+        journal.repeats = places_repeat(places, journal.count)
+        if journal.repeats and summation == BINARY:
+            return <int>DECLINED
+    return 0 if run_journal(&journal) else <int>DECLINED
 
 
 cdef int transfer(cnp.ndarray out, int bins_axis, cnp.ndarray places, cnp.ndarray copy, bint swaps) except -1:

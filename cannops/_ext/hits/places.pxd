@@ -6,7 +6,7 @@ from libc.string cimport memcpy
 
 from cannops._ext.bincount.columns cimport Column, entry_address
 from cannops._ext.bincount.job cimport BLOCK, BincountJob
-from cannops._ext.bincount.pattern cimport read_rows, read_wide
+from cannops._ext.bincount.pattern cimport ROWS_SLACK, read_rows, read_wide
 from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.machine cimport shared_store
 from cannops._ext.core.numbers cimport part_start
@@ -47,27 +47,35 @@ cdef inline char* lowest_bin(cnp.ndarray out, int bins_axis) noexcept:
     return lowest
 
 
+cdef inline bint place_block(const Locating* work, const uint64_t* values, const uint64_t* rows, int64_t n,
+                             int64_t* places) noexcept nogil:
+    """Returns whether an entry was dropped."""
+    cdef uint64_t last_bin = work.job.size - 1, last_row = work.job.row_count - 1, bin_stride = work.bin_stride
+    cdef uint64_t corner = work.rows.operand.data - work.lowest, row_stride = work.rows.stride
+    cdef int64_t i, outside, dropped = 0
+    for i in range(n):  # A sign bit tells of an index outside, and spreads to make NOWHERE.
+        outside = <int64_t>(values[i] | (last_bin - values[i]) | rows[i] | (last_row - rows[i])) >> 63
+        places[i] = <int64_t>(corner + rows[i] * row_stride + values[i] * bin_stride) | outside
+        dropped |= outside
+    if work.rows.outer_rank:  # No one stride leads from row to row.
+        for i in range(n):
+            if values[i] <= last_bin and rows[i] <= last_row:
+                places[i] = entry_address(&work.rows, rows[i]) - work.lowest + <int64_t>values[i] * work.bin_stride
+    return dropped != 0
+
+
 cdef inline void locate_some(void* context, int64_t task, Worker* worker) noexcept nogil:
     cdef Locating* work = <Locating*>context
-    cdef const BincountJob* job = work.job
-    cdef Column row_starts = work.rows
     cdef uint64_t values[BLOCK]
-    cdef uint64_t rows[BLOCK]
-    cdef uint64_t size = job.size, row_count = job.row_count
-    cdef const char* lowest = work.lowest
-    cdef int64_t i, n, stride = work.bin_stride, start = part_start(job.tiling.num_values, work.tasks, task)
-    cdef int64_t stop = part_start(job.tiling.num_values, work.tasks, task + 1)
-    cdef int64_t* places
+    cdef uint64_t rows[BLOCK + ROWS_SLACK]
+    cdef int64_t n, start = part_start(work.job.tiling.num_values, work.tasks, task)
+    cdef int64_t stop = part_start(work.job.tiling.num_values, work.tasks, task + 1)
     cdef bint dropped = False
     while start < stop and not should_stop(worker, BLOCK):
-        n, places = min(stop - start, <int64_t>BLOCK), work.places + start
-        read_wide(&job.values, start, n, values)
-        read_rows(job, start, n, rows)
-        for i in range(n):
-            if values[i] < size and rows[i] < row_count:
-                places[i] = entry_address(&row_starts, rows[i]) - lowest + <int64_t>values[i] * stride
-            else:
-                places[i], dropped = NOWHERE, True
+        n = min(stop - start, <int64_t>BLOCK)
+        read_wide(&work.job.values, start, n, values)
+        read_rows(work.job, start, n, rows)
+        dropped |= place_block(work, values, rows, n, work.places + start)
         start += n
     if dropped:
         shared_store(&work.dropped, True)

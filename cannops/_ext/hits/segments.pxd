@@ -10,7 +10,8 @@ from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from cannops._ext.bincount.columns cimport Indices, index_at, set_index
 from cannops._ext.bincount.entries cimport row_end
 from cannops._ext.bincount.job cimport BLOCK, LISTED, ONE_ROW, BincountJob
-from cannops._ext.bincount.pattern cimport read_rows, read_wide
+from cannops._ext.bincount.pattern cimport ROWS_SLACK, read_rows, read_wide
+from cannops._ext.bincount.schedule cimport PAGE
 from cannops._ext.core.machine cimport CACHE_LINE
 from cannops._ext.core.numbers cimport bit_length, part_start, word
 from cannops._ext.core.threads cimport Worker, should_stop
@@ -99,10 +100,19 @@ cdef inline Indices cursors_of(const Segments* segments, int64_t part) noexcept 
     return cursors
 
 
+cdef inline void touch_pages(const Segments* segments, int64_t part, Worker* worker) noexcept nogil:
+    """Has a part of the memory mapped. The first few entries would need all its pages, with no look for Ctrl-C."""
+    cdef int64_t page, pages = segments.job.tiling.num_values * segments.item // PAGE
+    for page in range(part_start(pages, segments.parts, part), part_start(pages, segments.parts, part + 1)):
+        segments.values[page * PAGE] = 0
+        if should_stop(worker, BLOCK):
+            return
+
+
 cdef inline void count_part(void* context, int64_t part, Worker* worker) noexcept nogil:
     cdef const Segments* segments = <const Segments*>context
     cdef uint64_t values[BLOCK]
-    cdef uint64_t homes[BLOCK]
+    cdef uint64_t homes[BLOCK + ROWS_SLACK]
     cdef Indices counts = cursors_of(segments, part)
     cdef int64_t i, n, start = part_start(segments.job.tiling.num_values, segments.parts, part)
     cdef int64_t stop = part_start(segments.job.tiling.num_values, segments.parts, part + 1)
@@ -112,6 +122,7 @@ cdef inline void count_part(void* context, int64_t part, Worker* worker) noexcep
         for i in range(n):
             set_index(counts, homes[i], index_at(counts, homes[i]) + 1)
         start += n
+    touch_pages(segments, part, worker)
 
 
 cdef inline void place_cursors(void* context, int64_t _task, Worker* worker) noexcept nogil:
@@ -141,7 +152,7 @@ cdef inline void distribute_block(const Segments* segments, Indices cursors, con
 cdef inline void distribute_part(void* context, int64_t part, Worker* worker) noexcept nogil:
     cdef const Segments* segments = <const Segments*>context
     cdef uint64_t values[BLOCK]
-    cdef uint64_t homes[BLOCK]
+    cdef uint64_t homes[BLOCK + ROWS_SLACK]
     cdef Indices cursors = cursors_of(segments, part)
     cdef int64_t n, start = part_start(segments.job.tiling.num_values, segments.parts, part)
     cdef int64_t stop = part_start(segments.job.tiling.num_values, segments.parts, part + 1)

@@ -13,7 +13,7 @@ from cannops._ext.core.threads cimport Worker, should_stop
 cdef enum:
     INSERTED = 4  # Up to so many numbers are sorted by insertion,
     RANKED = 48  # and up to so many by their ranks,
-    RANK_LANES = 16  # of which so many are found at a time.
+    RANK_LANES = 16  # for which they are compared with so many at a time.
     DIGIT_BITS = 11  # The counters of two such digits fit the first-level cache.
     DIGITS = 1 << DIGIT_BITS
     SEPARATING_BITS = 6  # With so many bits more than their count has, few numbers are equal in all that were sorted.
@@ -39,31 +39,28 @@ cdef inline void sort_by_insertion(word* numbers, int n) noexcept nogil:
         numbers[i] = carried
 
 
+cdef inline word count_below(const word* numbers, int blocks, word number) noexcept nogil:
+    cdef word count = 0
+    cdef int i
+    for i in range(blocks * <int>RANK_LANES):
+        count += <word>(numbers[i] < number)
+    return count
+
+
 cdef inline never_inlined sort_by_ranks(word* numbers, int n) noexcept nogil:
     """Equal numbers share a rank, and so leave gaps, which the greatest number before them fills."""
     cdef word padded[RANKED]
     cdef word placed[RANKED]
-    cdef word ranks[RANK_LANES]
     cdef word greatest = 0
-    cdef int i, j, block
-    memset(padded, 0, sizeof(padded))
+    cdef int i, blocks = ceil_div(n, RANK_LANES)
+    memset(padded, 0xff, sizeof(padded))  # The padding is below no number.
     memset(placed, 0, sizeof(placed))
     memcpy(padded, numbers, n * sizeof(word))
-    for block in range(ceil_div(n, RANK_LANES)):
-        memset(ranks, 0, sizeof(ranks))
-        for j in range(n):
-            count_greater(padded + block * RANK_LANES, padded[j], ranks)
-        for i in range(min(n - block * RANK_LANES, <int>RANK_LANES)):
-            placed[ranks[i]] = padded[block * RANK_LANES + i]
+    for i in range(n):
+        placed[count_below(padded, blocks, padded[i])] = padded[i]
     for i in range(n):
         greatest = max(greatest, placed[i])
         numbers[i] = greatest
-
-
-cdef inline void count_greater(const word* lanes, word number, word* ranks) noexcept nogil:
-    cdef int i
-    for i in range(RANK_LANES):
-        ranks[i] += lanes[i] > number
 
 
 cdef inline int differing_bits(const word* numbers, int64_t n, Worker* worker) noexcept nogil:
