@@ -58,6 +58,5 @@ for first in range(0, TOKENS, BLOCK):
 
 expected = torch.nn.functional.scaled_dot_product_attention(*tensors.float(), is_causal=True)
 print(f"largest difference from PyTorch: {(result.to_array() - expected).abs().max():.1e}")
-torch.testing.assert_close(
-    result.to_array(), expected, rtol=0, atol=1e-3
-)  # The weights were rounded to float16.
+# The tolerance allows for the weights, which were rounded to float16.
+torch.testing.assert_close(result.to_array(), expected, rtol=0, atol=1e-3)

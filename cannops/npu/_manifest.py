@@ -227,9 +227,8 @@ def _workspace_counts(record: dict[str, Any], *, is_mixed_alone: bool) -> tuple[
         if not 0 <= count <= MAX_WORKSPACES:
             raise ValueError(f"the workspace's 'num' must be from 0 to {MAX_WORKSPACES}, got {count}")
         return (count,)
-    if (
-        record.get("parameters") is None
-    ):  # the vendor's tools always write it, so this manifest is a user's summary
+    # The vendor's tools always write the parameters, so a manifest without them is a user's summary.
+    if record.get("parameters") is None:
         return (1, 0)
     return (0, 1) if is_mixed_alone else (0,)  # for a mixed key among others, its tiling decides
 

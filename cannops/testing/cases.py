@@ -33,9 +33,8 @@ _KEYS_BY_VERSION = {
     1: ("op", "seed", "inputs", "output", "tolerance", "tile", "compute", "plan"),
     2: ("op", "seed", "inputs", "outputs", "tolerances", "files", "tile", "compute", "plan"),
 }
-_FILE_NAME = re.compile(
-    r"\w[\w.+-]{0,200}\.bin"
-)  # with no slash, so a manifest cannot lead out of its folder
+# A name has no slash, so a manifest cannot lead out of its folder.
+_FILE_NAME = re.compile(r"\w[\w.+-]{0,200}\.bin")
 
 
 class FileNames(NamedTuple):

@@ -29,9 +29,8 @@ def main() -> None:
         runpy.run_module(program, run_name="__main__", alter_sys=True)
         return
     if not getattr(sys.flags, "safe_path", sys.flags.isolated):
-        sys.path[0] = os.path.dirname(
-            os.path.realpath(program)
-        )  # `python script.py` has this for the working folder.
+        # `python script.py` has the script's folder where `python -m` has the working one.
+        sys.path[0] = os.path.dirname(os.path.realpath(program))
     runpy.run_path(program, run_name="__main__")
 
 

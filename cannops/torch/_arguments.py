@@ -97,9 +97,8 @@ def delivered(result: torch.Tensor, out: Any) -> torch.Tensor:
         raise TypeError(f"out must have dtype {result.dtype}; got {out.dtype}")
     if torch.compiler.is_compiling() and out.dim() == result.dim():
         for extent, expected in zip(out.shape, result.shape, strict=True):
-            torch._check(
-                extent == expected
-            )  # An extent that depends on the data is checked when the graph runs.
+            # An extent that depends on the data is checked when the graph runs.
+            torch._check(extent == expected)
     elif out.shape != result.shape:
         raise ValueError(f"out must have shape {tuple(result.shape)}; got {tuple(out.shape)}")
     if result.dtype.itemsize == 1 and not result.is_floating_point():  # PyTorch cannot copy int4 and its kin.

@@ -33,11 +33,8 @@ def replacements() -> Iterator[tuple[str, Callable[..., Tensor | None], int]]:
         yield name, partial(_on_pair, operator), LEAST_PAIRS
         yield f"{name}.out", partial(_on_pair, operator), LEAST_PAIRS
         yield f"{name}_", partial(_in_place, operator), LEAST_PAIRS
-    yield (
-        "bincount",
-        _bincount,
-        LEAST_VALUES,
-    )  # bincount.out has no CPU kernel of its own, and calls this one.
+    # bincount.out has no CPU kernel of its own, and calls this one.
+    yield "bincount", _bincount, LEAST_VALUES
 
 
 def _lcm_as_in_pytorch(a: Array, b: Array, out: Array) -> None:

@@ -45,6 +45,5 @@ def test_sparse_bincount(standin, rng, weights_dtype):
             else:
                 assert npu == cpu, options
             if not isinstance(npu[0], type):
-                assert standin.last_launch.number == launches + 2, (
-                    options
-                )  # neither name fell back to the CPU
+                # Neither name fell back to the CPU.
+                assert standin.last_launch.number == launches + 2, options

@@ -19,9 +19,8 @@ pytestmark = pytest.mark.usefixtures("isa")
 def test_any_split_and_merge_order_give_one_precise_call(dtype, size, strategy, rng):
     values = rng.integers(-1, size + 1, 2000)
     weights = None if dtype is None else random_bits(rng, 2000, dtype)
-    order = (
-        np.arange(2000) if dtype is None else np.argsort(weights.view(f"u{weights.itemsize}"))
-    )  # narrow chunks
+    # Sorting the bits gives each chunk a narrow range of exponents.
+    order = np.arange(2000) if dtype is None else np.argsort(weights.view(f"u{weights.itemsize}"))
     parts = [BincountAccumulator(size, weights_dtype=dtype, invalid="drop") for _ in range(4)]
     for chunk in np.split(order, np.sort(rng.integers(0, 2000, 12))):
         parts[rng.integers(4)].update(values[chunk], None if dtype is None else weights[chunk])
@@ -131,9 +130,8 @@ def test_signals_at_any_moment_leave_whole_updates():
                 assert added % values.size == 0 and f" {added} entries" in repr(total)
         print(added // values.size - finished)
     """
-    assert (
-        int(output_of(script)) < 20
-    )  # A signal can come between the end of an update and its being counted.
+    # A signal can come between the end of an update and its being counted.
+    assert int(output_of(script)) < 20
 
 
 @pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="emulators do not fork threads well")

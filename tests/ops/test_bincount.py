@@ -89,10 +89,8 @@ def test_the_size_is_found_whatever_the_samples_show(dtype, threads, rng):
     ]:
         values = rng.integers(0, usual, n, dtype)
         place = rng.integers(n)
-        values[place], weights[place] = (
-            largest,
-            0,
-        )  # The last bin is as long as its value says, though it sums to 0.
+        # The result reaches the largest value's bin, though that sums to 0.
+        values[place], weights[place] = largest, 0
         for each in (values, np.sort(values), values[::-1]):
             assert_same(
                 cannops.bincount(each, minlength=minlength), np.bincount(each.astype(int), None, minlength)

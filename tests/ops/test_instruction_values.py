@@ -65,9 +65,8 @@ def test_every_16_bit_float_through_each_unary_instruction(name, dtype):
     assert_same(actual, expected, BY_NAME[name].ulps)
     edges = np.isin(PATTERNS & 0x7FFF, np.array([0, INF], dtype).view("u2"))
     assert_same(actual[edges], expected[edges])
-    assert (
-        np.count_nonzero((actual != expected) & ~np.isnan(expected)) <= 8
-    )  # Only near ties are rounded twice.
+    # Only near ties are rounded twice.
+    assert np.count_nonzero((actual != expected) & ~np.isnan(expected)) <= 8
 
 
 @pytest.mark.parametrize("name", ["texp", "tlog", "tsqrt", "trsqrt", "trecip"])

@@ -71,9 +71,8 @@ def outcome(make_call, seed):
             seen = described(result), [result is each for each in tensors]
         except (RuntimeError, TypeError) as error:
             seen = type(error), str(error)
-            tensors = [
-                x for x, shape in zip(tensors, shapes, strict=True) if x.shape == shape
-            ]  # or not yet filled
+            # A tensor that was resized has not been filled yet.
+            tensors = [x for x, shape in zip(tensors, shapes, strict=True) if x.shape == shape]
     versions = [each._version for each in tensors if not each.is_inference()]
     return seen, [str(each.message) for each in caught], versions, [described(each) for each in tensors]
 

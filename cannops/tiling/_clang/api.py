@@ -20,9 +20,8 @@ _INTEGER_RESULT, _FLOAT_RESULT = 1, 2  # of CXEvalResultKind
 
 @functools.cache
 def _function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    function: Any = cindex.conf.lib[
-        name
-    ]  # a subscript makes a new object, so the binding's own is left alone
+    # A subscript makes a new object, so the binding's own is left alone.
+    function: Any = cindex.conf.lib[name]
     function.restype, function.argtypes = result, arguments
     return function  # type: ignore[no-any-return]
 
