@@ -9,13 +9,13 @@ from cannops._ext.core.operands cimport Operand
 cdef enum:
     MAX_OPERANDS = 3
     MAX_AXES = 64 + 8  # NumPy allows 64, and the nested boxes of a tile add the rest.
-    STRIP_WIDTH = 32  # The bytes in a row of a fractal.
+    FRACTAL_ROW_BYTES = 32
 
 # Computes n elements. `runs` has a packed, native run of each operand, and `thread` may index scratch memory.
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
 
-# Computes `rows` runs, each of STRIP_WIDTH bytes in the widest operand. An operand's are its `strides` apart, and
-# the memory that is wanted next lies its `ahead` further on.
+# Computes `rows` runs, each of the walk's `strip_bytes` in the widest operand. An operand's are its `strides` apart,
+# and the memory that is wanted next lies its `ahead` further on.
 ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil
 
 cdef struct Axis:
@@ -26,6 +26,7 @@ cdef struct Axis:
 cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0.
     StripLeaf strip_leaf  # It is optional.
+    int strip_bytes
     # These are optional too. They take one element of the last operand for a whole run, or for a row of a strip.
     Leaf repeating_leaf
     StripLeaf repeating_strip_leaf

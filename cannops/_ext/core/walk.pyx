@@ -38,6 +38,7 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.leaf = leaf
     walk.strip_leaf = walk.repeating_strip_leaf = NULL
     walk.repeating_leaf = NULL
+    walk.strip_bytes = FRACTAL_ROW_BYTES
     walk.context = context
     walk.writes = writes
     walk.updates = walk.streams = walk.repeats = False
@@ -150,7 +151,7 @@ cdef int64_t widest_item(const Walk* walk) noexcept nogil:
 
 
 cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
-    return widest_stride(&walk.axes[2]) <= STRIP_WIDTH and walk.axes[2].length > STRIP_ROWS
+    return widest_stride(&walk.axes[2]) <= FRACTAL_ROW_BYTES and walk.axes[2].length > STRIP_ROWS
 
 
 cdef void shape_strips(Walk* walk) noexcept nogil:
@@ -189,7 +190,7 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
     walk.in_strips = (
         strip_leaf_of(walk) != NULL and not walk.in_place and runs_are_packed(walk)
-        and axes[0].length * widest % STRIP_WIDTH == 0
+        and axes[0].length * widest % walk.strip_bytes == 0
     )
     if walk.in_strips:
         shape_strips(walk)
@@ -274,7 +275,7 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
 cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[MAX_OPERANDS]
-    cdef int64_t across, strip, width = STRIP_WIDTH // widest_item(walk)
+    cdef int64_t across, strip, width = walk.strip_bytes // widest_item(walk)
     cdef int k
     for k in range(walk.operand_count):  # The next strip may share its cache lines with this one.
         ahead[k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE

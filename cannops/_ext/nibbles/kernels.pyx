@@ -2,11 +2,12 @@
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint8_t, uint16_t
+from libc.string cimport memcpy
 
-from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA
+from cannops._ext.core.machine cimport CANNOPS_COMPILED_ISA, prefetch
 from cannops._ext.core.pieces cimport add_piece
 from cannops._ext.core.threads cimport team_size
-from cannops._ext.core.walk cimport Leaf, Walk, run_walk, start_walk, walk_length
+from cannops._ext.core.walk cimport FRACTAL_ROW_BYTES, Leaf, Walk, run_walk, start_walk, walk_length
 
 cnp.import_array()
 
@@ -21,14 +22,28 @@ cdef struct Unpacking:
     uint8_t sign  # It is 8 if a negative value fills the upper half of its byte, and otherwise 0.
 
 
-cdef void pack_neighbours(void* _context, char** runs, int64_t n, int _thread) noexcept nogil:
-    cdef uint8_t* packed = <uint8_t*>runs[0]
-    cdef const uint16_t* pairs = <const uint16_t*>runs[1]
+cdef inline void pack_pairs(uint8_t* packed, const uint16_t* pairs, int64_t n) noexcept nogil:
     cdef uint16_t pair
     cdef int64_t i
     for i in range(n):
         pair = pairs[i] & 0x0f0f
         packed[i] = <uint8_t>(pair | pair >> 4)
+
+
+cdef void pack_neighbours(void* _context, char** runs, int64_t n, int _thread) noexcept nogil:
+    pack_pairs(<uint8_t*>runs[0], <const uint16_t*>runs[1], n)
+
+
+cdef void pack_strip(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil:
+    """Packs rows of a fractal from where they lie. The buffer, which no source can alias, makes it straight code."""
+    cdef uint8_t packed[FRACTAL_ROW_BYTES]
+    cdef char* target = runs[0]
+    cdef const char* source = runs[1]
+    cdef int64_t row, target_stride = strides[0], source_stride = strides[1], source_ahead = ahead[1]
+    for row in range(rows):
+        prefetch(source + row * source_stride + source_ahead)
+        pack_pairs(packed, <const uint16_t*>(source + row * source_stride), FRACTAL_ROW_BYTES)
+        memcpy(target + row * target_stride, packed, FRACTAL_ROW_BYTES)
 
 
 cdef void pack_apart(void* _context, char** runs, int64_t n, int _thread) noexcept nogil:
@@ -67,6 +82,8 @@ cdef int walk_pieces(Leaf leaf, void* context, tuple arrays, int batch_rank, tup
     cdef Walk walk
     for piece in pieces:
         start_walk(&walk, leaf, context, arrays, True)
+        if leaf == pack_neighbours:
+            walk.strip_leaf, walk.strip_bytes = pack_strip, 2 * FRACTAL_ROW_BYTES
         add_piece(&walk, arrays, batch_rank, piece)
         run_walk(&walk, team_size(walk_length(&walk), NIBBLE_GRAIN))
     return 0

@@ -2,7 +2,7 @@
 
 from cannops._ext.tiles.loops import Loop, bits_of, is_integer
 
-STRIP_BITS = 256  # This is STRIP_WIDTH of core/walk.pxd.
+STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
 
 
 def stored_type(dtype: str) -> str:
