@@ -1,7 +1,8 @@
 # Bincount without keys: packed values that are all inside one row are added straight from the input.
 #
 # Each stretch of values is tested with vectors, and then read again to be added. Another thread may change it in
-# between, so a value is also masked to a power of two, for which the tables leave room.
+# between, so a value is also masked to a power of two, for which the tables leave room. A 64-bit value takes a load
+# of its own anyway, and is tested there instead.
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -13,7 +14,7 @@ from cannops._ext.bincount.job cimport (
 )
 from cannops._ext.bincount.tables cimport COPIES, Table
 from cannops._ext.core.lookahead cimport prefetch_bytes
-from cannops._ext.core.machine cimport always_inlined, never_inlined, prefetch
+from cannops._ext.core.machine cimport always_inlined, never_inlined, prefetch, unlikely
 from cannops._ext.core.numbers cimport F32, F64, Kind, bit_length, ceil_div, precision, word
 from cannops._ext.core.vectors cimport VECTOR_BYTES, bytes_equal, bytes_of, sums_of_bytes, vuint64, vuint8
 
@@ -58,9 +59,10 @@ cdef inline bint all_up_to(const word* values, int64_t n, word last) noexcept no
     return <int64_t>largest >= 0 if word is uint64_t else largest <= last
 
 
-cdef inline always_inlined add_unrolled(const word* values, const direct_cell* weights, uint64_t masks,
-                                        direct_cell** tables, int64_t row_step, Spread spread) noexcept nogil:
-    """Adds UNROLLED entries in their order. Loads are what limits this, so each takes several values."""
+cdef inline always_inlined add_unrolled(const word* values, const direct_cell* weights, uint64_t masks, word last,
+                                        direct_cell** tables, int64_t row_step, Spread spread,
+                                        int* added) noexcept nogil:
+    """Adds up to UNROLLED entries in their order. Loads are what limits this, so each takes several values."""
     cdef int load, lane, i, per_load = 8 // sizeof(word) if sizeof(word) > 1 else 2
     cdef uint64_t keys
     cdef uint16_t two_bytes
@@ -71,7 +73,11 @@ cdef inline always_inlined add_unrolled(const word* values, const direct_cell* w
             keys = two_bytes
         else:
             memcpy(&keys, values + load * per_load, 8)
-            keys &= masks
+            if word is not uint64_t:
+                keys &= masks
+            elif unlikely(keys > last):
+                added[0] = load
+                return
         for lane in range(per_load):
             i = load * per_load + lane
             cell = tables[i % COPIES if spread == OVER_COPIES else 0] + <word>(keys >> (8 * sizeof(word) * lane))
@@ -80,6 +86,7 @@ cdef inline always_inlined add_unrolled(const word* values, const direct_cell* w
                 cell[0] += 1
             else:
                 cell[0] += weights[i]
+    added[0] = UNROLLED
 
 
 cdef inline always_inlined add_spread(const word* _word, const direct_cell* _cell, Stretches* work,
@@ -92,11 +99,11 @@ cdef inline always_inlined add_spread(const word* _word, const direct_cell* _cel
     cdef int64_t stretch, part, length = work.length if spread == OVER_ROWS else STRETCH
     cdef int64_t value_step = work.value_step if spread == OVER_ROWS else STRETCH * sizeof(word)
     cdef int64_t weight_step = work.weight_step if spread == OVER_ROWS else STRETCH * sizeof(direct_cell)
-    cdef int k
+    cdef int k, added
     for stretch in range(work.count):
         values = <const word*>(work.values + stretch * value_step)
         weights = <const direct_cell*>(work.weights + stretch * weight_step)
-        if not all_up_to(values, length, last):
+        if word is not uint64_t and not all_up_to(values, length, last):
             return
         for k in range(COPIES):
             tables[k] = <direct_cell*>work.cells + (k * work.span if spread == OVER_COPIES else 0)
@@ -106,8 +113,11 @@ cdef inline always_inlined add_spread(const word* _word, const direct_cell* _cel
             if direct_cell is not uint32_t:
                 prefetch_bytes(<const char*>(weights + part * UNROLLED) + STRETCHES_AHEAD * weight_step,
                                UNROLLED * sizeof(direct_cell))
-            add_unrolled(values + part * UNROLLED, weights + part * UNROLLED, masks, tables,
-                         work.span if spread == OVER_ROWS else 0, spread)
+            add_unrolled(values + part * UNROLLED, weights + part * UNROLLED, masks, last, tables,
+                         work.span if spread == OVER_ROWS else 0, spread, &added)
+            if added < UNROLLED:
+                work.done += part * UNROLLED + added
+                return
         work.done += length
 
 

@@ -12,6 +12,7 @@ from cannops._ext.bincount.job cimport (
     BLOCK, DOUBLE_SUM, FLOAT_SUM, LISTED, OFFSETS, ROW_OUTSIDE, BincountJob, Window, block_end, cell_bytes, first_bin,
     has_groups, place_window, plane_rows, planes_in_use, weight_bytes, window_bins,
 )
+from cannops._ext.bincount.listed cimport add_listed, suits_listed
 from cannops._ext.bincount.options cimport PARTITION
 from cannops._ext.bincount.pattern cimport keys_of
 from cannops._ext.bincount.results cimport flush, flush_own, seed
@@ -103,11 +104,14 @@ cdef inline void add_by_keys(const BincountJob* job, const Window* window, int64
 cdef inline void add_entries(const BincountJob* job, const Window* window, int64_t start, int64_t stop,
                              Table* table, Worker* worker) noexcept nogil:
     """Adds entries [start, stop) in their order: directly where that can be done, and else by keys."""
-    cdef bint direct = can_add_directly(job, window)
+    cdef bint direct = can_add_directly(job, window), listed = direct and suits_listed(job, table)
     # Where rows are listed or ragged, a long offer would seldom lie in one.
     cdef int64_t n, offer = BLOCK if job.row_source == LISTED or job.row_source == OFFSETS else DIRECT_ENTRIES
     while start < stop:
-        n = add_directly(job, window, start, min(stop - start, offer), table) if direct else 0
+        if listed:
+            n = add_listed(job, window, start, min(stop - start, <int64_t>DIRECT_ENTRIES), table)
+        else:
+            n = add_directly(job, window, start, min(stop - start, offer), table) if direct else 0
         if not n:
             n = block_end(job, window, start, stop) - start
             add_by_keys(job, window, start, n, table)
