@@ -23,7 +23,8 @@ class Case(NamedTuple):
     build: Callable[[], contests.Contest]
     target: float | None = None  # The least speed-up over the fastest of NumPy, PyTorch and TensorFlow.
     rival: tuple[str, float] | None = None  # A stronger peer, and the least speed-up over that.
-    own_limit: float | None = None  # The most that we may take, relative to our own time on easier input.
+    own_work: str | None = None  # The easier work on which the contest also times cannops.
+    own_limit: float | None = None  # The most that we may take, relative to our time for that.
     headline: bool = False
     extra_limit: int | None = None  # The most nanoseconds that we may add to the peer's time.
 
@@ -54,11 +55,13 @@ def fibonacci(dtype: str) -> tuple[Array, Array]:
 
 def gcd_cases() -> Iterator[Case]:
     def case(name: str, operands: Callable[[], tuple[Array, Array]], own: str | None = None, **rest) -> Case:
-        return Case("gcd", name, lambda: contests.gcd(*operands(), own), own_limit=own and 1.5, **rest)
+        if own:
+            rest |= {"own_work": f"contiguous {own}", "own_limit": 1.5}
+        return Case("gcd", name, lambda: contests.gcd(*operands(), own), **rest)
 
     for dtype, target, numba in [("int8", 25, 25), ("int16", 20, 17), ("int32", 14, 13), ("int64", 6, 6.5)]:
         operands = lambda d=dtype: (full_range(d), full_range(d))  # noqa: E731
-        yield case(dtype, operands, target=target, rival=("Numba", numba), headline=True)
+        yield case(dtype, operands, target=target, rival=("Numba", numba), headline=dtype != "int16")
     yield case("int64 below 1,000", lambda: (below(1000, GCD, "int64"), below(1000, GCD, "int64")), target=10)
     for dtype in ("int32", "int64"):
         hard = {
@@ -90,7 +93,7 @@ def gcd_cases() -> Iterator[Case]:
     yield case("int32, last axis of 4", lambda: (int32(GCD // 4, 4), int32(GCD // 4, 1)), "int32")
     yield case("int32, transposed", lambda: (int32(2048, 2048), int32(2048, 2048).T), "int32")
     transposes = lambda: contests.gcd_of_transposes(int32(1500, 2000), int32(1500, 2000))  # noqa: E731
-    yield Case("gcd", "int32, both transposed, new result", transposes, own_limit=1.5)
+    yield Case("gcd", "int32, both transposed, new result", transposes, own_work="C order", own_limit=1.5)
 
 
 def lcm_cases() -> Iterator[Case]:
@@ -101,7 +104,7 @@ def lcm_cases() -> Iterator[Case]:
     operands["uint32"] = partial(below, 2**32, GCD, "uint32")
     operands["int64 below 1,000"] = partial(below, 1000, GCD, "int64")
     for name, values in operands.items():
-        yield Case("lcm", name, partial(build, values), own_limit=1.5)
+        yield Case("lcm", name, partial(build, values), own_work="gcd", own_limit=1.5)
 
 
 def bincount_cases() -> Iterator[Case]:
@@ -114,7 +117,8 @@ def bincount_cases() -> Iterator[Case]:
             easier = below(size, ENTRIES) if own else None
             return contests.bincount(values(), weights(), size, easier, sized, **modes)
 
-        return Case("bincount", f"{name}, {size:,} bins", build, **rest)
+        own_work = "the default mode" if modes else "uniform values"
+        return Case("bincount", f"{name}, {size:,} bins", build, own_work=own_work, **rest)
 
     none, weights = type(None), partial(normal, ENTRIES)
     for name, given, target, numba in [("counts", none, 2, 1.15), ("weights", weights, 1.6, 1.1)]:
@@ -142,7 +146,7 @@ def bincount_cases() -> Iterator[Case]:
         for name, values in skews.items():
             yield case(f"counts, {name}", size, none, True, values=values, own_limit=1.5)
     yield case("16,384 counts", 2**24, none, values=partial(below, 2**24, 2**14))
-    yield case("deterministic", 4096, weights, target=2, headline=True)
+    yield case("deterministic", 4096, weights, target=2)
     yield case("deterministic", 2**24, weights)
     for size in (64, 4096, 65536, 2**24):
         yield case(
@@ -167,14 +171,16 @@ def bincount_cases() -> Iterator[Case]:
         )
     for axis, limit in [(1, None), (0, 2)]:
         build = lambda axis=axis: contests.row_counts(below(64, (4096, 4096)), 64, axis)  # noqa: E731
-        yield Case("bincount", f"4,096² along axis {axis}, 64 bins", build, own_limit=limit)
+        yield Case(
+            "bincount", f"4,096² along axis {axis}, 64 bins", build, own_work="axis 1", own_limit=limit
+        )
 
     def sparse(row_count: int, size: int, order: Callable[[Array], Array] = np.sort) -> contests.Contest:
         rows = order(below(row_count, ENTRIES, "int64")) if row_count > 1 else None
         return contests.sparse_bincount(rows, below(size, ENTRIES), weights(), row_count, size)
 
     yield Case("bincount", "sparse, 1-D, 4,096 bins", partial(sparse, 1, 4096), 2.5)
-    yield Case("bincount", "sparse, sorted, 4,096 x 256", partial(sparse, 4096, 256), 3.5, headline=True)
+    yield Case("bincount", "sparse, sorted, 4,096 x 256", partial(sparse, 4096, 256), 3.5)
     yield Case("bincount", "sparse, sorted, 1,024 x 32,768", partial(sparse, 1024, 32768), 3.5)
     yield Case("bincount", "sparse, unsorted, 4,096 x 256", partial(sparse, 4096, 256, np.asarray))
 
@@ -184,9 +190,9 @@ def counting_cases() -> Iterator[Case]:
         return counting_contests.group_sums(below(size, count), normal((count, width)), size, **mode)
 
     name, usual = "group sums, 200,000 x 64 into 256", partial(groups, 200_000, 64, 256)
-    yield Case("bincount", name, usual, 1.5, ("SciPy", 1.5))
+    yield Case("bincount", name, usual, 1.5, ("SciPy", 1.5), headline=True)
     for mode in ("deterministic", "precise"):
-        yield Case("bincount", f"{name}, {mode}", partial(usual, **{mode: True}))
+        yield Case("bincount", f"{name}, {mode}", partial(usual, **{mode: True}), own_work="the default mode")
     for shape in [(2_000_000, 3, 256), (200_000, 128, 50_000)]:
         yield Case("bincount", "group sums, {:,} x {} into {:,}".format(*shape), partial(groups, *shape))
 
@@ -233,16 +239,17 @@ def tile_cases() -> Iterator[Case]:
             "tiles", f"tadd NZ float16 4,096 tiles of {side}²", add((4096, side, side), "float16", "NZ"), 1
         )
     for order, other in [("NZ", "ND"), ("ND", "NZ"), ("ZZ", "ND"), ("NZ", "ZN"), ("NZ", "DN"), ("ND", "DN")]:
-        build, limit = (
+        name, build = (
+            f"tadd {order} + {other} float16 4,096²",
             add((4096, 4096), "float16", order, None, other),
-            1.7 if {order, other} == {"NZ", "ND"} else None,
         )
-        yield Case("tiles", f"tadd {order} + {other} float16 4,096²", build, own_limit=limit)
+        limit = 1.7 if {order, other} == {"NZ", "ND"} else None
+        yield Case("tiles", name, build, own_work="one layout", own_limit=limit)
     for name in ("to_nz", "from_nz"):
         convert = lambda name=name: contests.nz(normal((4096, 4096), "float16"), name == "to_nz")  # noqa: E731
         yield Case("tiles", f"{name} float16 4,096²", convert, 2, headline=name == "to_nz")
         packed = lambda name=name: contests.nz_packed(below(8, (4096, 4096), "int8"), name == "to_nz")  # noqa: E731
-        yield Case("tiles", f"{name} int4 4,096², packed", packed, own_limit=2)
+        yield Case("tiles", f"{name} int4 4,096², packed", packed, own_work="int8", own_limit=2)
 
 
 def sigmoid_cases() -> Iterator[Case]:

@@ -34,6 +34,7 @@ def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any
     rng = np.random.default_rng(0)
     tiles = [random_tile(region, rng) for region in call.tiles.values()]
     before, *sources = (tile.to_array() for tile in tiles)
+    first_data = tiles[0].data.copy()
     options = dict(zip(row.form.options, call.options, strict=True))
     scalar = [np.array(options.pop("scalar"), source)] if "scalar" in options else []
     expected = row.expected(before, *sources, *scalar, *options.values())
@@ -56,6 +57,7 @@ def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any
     def verify(name: str, result: Array) -> None:
         if result.ndim == 1:
             result = Tile(tiles[0].layout, result, tiles[0].valid).to_array()
+            tiles[0].data[...] = first_data  # Some instructions read dst, and each level is verified in turn.
         rtol = ROUGHLY if expected.dtype in FLOATS and (row.ulps or name != "cannops") else 0
         np.testing.assert_allclose(result.astype("f8"), expected.astype("f8"), rtol, err_msg=name)
 

@@ -17,14 +17,25 @@ from cases import CASES, Case
 import cannops
 from cannops import _ext
 
-ROUNDS = 6
-BURST_SECONDS = 0.035
+ROUNDS = 6  # This is the least. Quick cases get more, since a shared machine has slow spells.
+CASE_SECONDS = 2.5
+BURST_SECONDS = 0.015
 HOPELESS = 2.5  # A peer so many times slower than another framework is timed in the first round only.
-SETTLE_SECONDS = 0.04  # The last contender's threads stop spinning within so long.
+NAP_SECONDS = 0.005
+MOST_NAPS = 40
+
+
+def wait_for_idle_threads() -> None:
+    """The last contender's threads may spin for a while, and would take the cores from the next."""
+    for _ in range(MOST_NAPS):
+        used = time.process_time()
+        time.sleep(NAP_SECONDS)
+        if time.process_time() - used < NAP_SECONDS / 10:
+            return
 
 
 def best_of_burst(call: contests.Call) -> float:
-    time.sleep(SETTLE_SECONDS)
+    wait_for_idle_threads()
     once = timeit.timeit(call, number=1)
     calls = max(1, int(2e-4 / once))
     repeats = min(int(BURST_SECONDS / (once * calls)), 200)
@@ -60,7 +71,9 @@ def race(case: Case, with_baseline: bool) -> report.Result:
             contest.verify("cannops" if name == "baseline" else name, contests.answer(call()))
     calls |= {name: call for name, call in [("floor", contest.floor), ("own", contest.own)] if call}
     best: dict[str, float] = {}
-    for _ in range(ROUNDS):
+    rounds, end = 0, time.perf_counter() + CASE_SECONDS
+    while rounds < ROUNDS or time.perf_counter() < end:
+        rounds += 1
         fastest = min((best[name] for name in peers.FRAMEWORKS if name in best), default=0)
         for name, call in calls.items():
             if name not in contest.peers or best.get(name, 0) <= HOPELESS * fastest:

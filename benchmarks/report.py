@@ -10,6 +10,9 @@ from cases import Case
 from peers import FRAMEWORKS
 
 ROOT = Path(__file__).parents[1]
+SPECIALISTS = ("SciPy", "Numba", "ONNX Runtime")
+PEERS = (*FRAMEWORKS, *SPECIALISTS)
+MISSED = "**missed**"
 
 
 class Result(NamedTuple):
@@ -28,15 +31,18 @@ class Result(NamedTuple):
     def speed_up(self, peer: str | None) -> float | None:
         return self.peers[peer] / self.ours if peer in self.peers else None
 
+    @property
+    def is_lost(self) -> bool:
+        return any(theirs < self.ours for theirs in self.peers.values())
+
 
 def setting(info: dict[str, Any], peers: dict[str, str]) -> str:
     cpuinfo = Path("/proc/cpuinfo").read_text()
-    found = {
-        key: re.search(rf"^{key}\s*: (.*)", cpuinfo, re.MULTILINE) for key in ("model name", "cpu family")
-    }
+    found = dict(re.findall(r"^(model name|cpu family|model)\s*: (.*)", cpuinfo, re.MULTILINE))
+    is_named = len(found) == 3
     processor = (
-        f"{found['model name'][1]} (family {found['cpu family'][1]})"
-        if all(found.values())
+        "{model name} (family {cpu family}, model {model})".format_map(found)
+        if is_named
         else platform.machine()
     )
     versions = ", ".join(f"{name} {version}" for name, version in peers.items())
@@ -56,36 +62,42 @@ def import_line(seconds: dict[str, float]) -> str:
 def verdict(result: Result) -> str:
     """Returns each of the case's targets beside what was measured."""
     case, parts = result.case, []
+
+    def add(measured: str, wanted: str, is_met: bool) -> None:
+        parts.append(f"{measured}, {wanted}: {'met' if is_met else MISSED}")
+
     for peer, target in [(result.fastest(FRAMEWORKS), case.target), case.rival or (None, None)]:
         if target and (ratio := result.speed_up(peer)):
-            parts.append(
-                f"{figure(ratio, 'x')} {peer} ({'≥' if ratio >= target else '**missed**'} {target:.3g}x)"
-            )
-    if case.own_limit and result.own:
+            add(f"{figure(ratio, 'x')} {peer}", f"target {target:.3g}x", ratio >= target)
+    if result.own:
         relative = result.ours / result.own
-        outcome = "≤" if relative <= case.own_limit else "**missed**"
-        parts.append(f"{relative:.2f} of our plain time ({outcome} {case.own_limit})")
+        measured = f"{relative:.2f} of our time for {case.own_work}"
+        if case.own_limit:
+            add(measured, f"limit {case.own_limit}", relative <= case.own_limit)
+        else:
+            parts.append(measured)
     if case.extra_limit:
         extra = result.ours - min(result.peers.values())
-        outcome = "≤" if extra <= case.extra_limit else "**missed**"
-        parts.append(f"{extra:,.0f} ns more ({outcome} {case.extra_limit:,})")
+        add(f"{extra:,.0f} ns more", f"limit {case.extra_limit:,}", extra <= case.extra_limit)
     return "; ".join(parts)
 
 
 def cells(result: Result) -> dict[str, str]:
-    peers = (*FRAMEWORKS, "SciPy", "Numba", "ONNX Runtime")
-    relative = (
-        result.own and not result.case.own_limit and f"{result.ours / result.own:.2f} of our plain time"
-    )
+    speed_up = figure(result.speed_up(result.fastest(PEERS)), "x")
     return {
         "case": result.case.name,
-        "cannops": figure(result.ours),
-        **{name: figure(result.peers.get(name)) for name in peers},
-        "over the fastest": figure(result.speed_up(result.fastest(peers)), "x"),
-        "measured (target)": verdict(result) or relative or "",
-        "memory alone": figure(result.floor),
-        "cannops on SSE2": figure(result.baseline),
+        "cannops (ns)": figure(result.ours),
+        **{f"{name} (ns)": figure(result.peers.get(name)) for name in PEERS},
+        "speed-up over the fastest peer": f"**{speed_up}**" if result.is_lost else speed_up,
+        "against the targets": verdict(result),
+        "reading or copying alone (ns)": figure(result.floor),
+        "cannops without AVX (ns)": figure(result.baseline),
     }
+
+
+def tally(results: list[Result]) -> str:
+    lost, missed = sum(each.is_lost for each in results), sum(MISSED in verdict(each) for each in results)
+    return f"A peer is faster in {lost} of the {len(results)} cases, and {missed} miss a target. Both are in bold."
 
 
 def line(result: Result) -> str:
@@ -105,12 +117,14 @@ def title_of(case: Case) -> str:
 
 
 def headline_peers(result: Result) -> tuple[str | None, str | None]:
-    """Returns the fastest framework, and the faster of Numba and ONNX Runtime."""
-    return result.fastest(FRAMEWORKS), result.fastest(("Numba", "ONNX Runtime"))
+    return result.fastest(FRAMEWORKS), result.fastest(SPECIALISTS)
 
 
 def headline_row(result: Result) -> dict[str, str]:
-    titles = ("over NumPy, PyTorch and TensorFlow", "over a Numba loop or ONNX Runtime")
+    titles = (
+        "speed-up over the fastest of NumPy, PyTorch and TensorFlow",
+        "speed-up over a Numba loop, SciPy or ONNX Runtime",
+    )
     ratios = (f"{figure(result.speed_up(peer), 'x')} {peer or ''}".strip() for peer in headline_peers(result))
     return {"work": title_of(result.case), **dict(zip(titles, ratios, strict=True))}
 
@@ -150,6 +164,7 @@ def publish(setting: str, imports: str, results: list[Result]) -> None:
     sections |= {
         "setting": setting,
         "import": imports,
+        "tally": tally(results),
         "headlines": table(list(map(headline_row, headlines))),
     }
     for page in (ROOT / "README.md", ROOT / "docs/performance.md"):
