@@ -10,7 +10,7 @@ import numpy as np
 from cannops._base.dtypes import INT64_MAX, NUMBERS, DType, as_dtype
 from cannops._base.errors import must_be
 
-MAX_RANK = 32  # the most axes that NumPy 1.26 can give an array
+MAX_RANK = 32  # NumPy 1.26 allows no more axes than this.
 
 
 def checked_int(value: Any, name: str, low: int = 0, high: int | None = None) -> int:
@@ -22,9 +22,8 @@ def checked_int(value: Any, name: str, low: int = 0, high: int | None = None) ->
     if number is None:
         raise TypeError(must_be(name, "an integer", value))
     if number < low or (high is not None and number > high):
-        raise ValueError(
-            must_be(name, f"at least {low}" if high is None else f"from {low} to {high}", number)
-        )
+        wanted = f"at least {low}" if high is None else f"from {low} to {high}"
+        raise ValueError(must_be(name, wanted, number))
     return number
 
 
@@ -41,7 +40,7 @@ def checked_sequence(value: Any, name: str) -> tuple[Any, ...]:
         return value
     if not isinstance(value, str | Mapping | set):
         try:
-            len(value)  # an iterator might never end
+            len(value)  # An iterator might never end.
             return tuple(value)
         except TypeError:
             pass
@@ -63,9 +62,10 @@ def checked_shape(value: Any, name: str) -> tuple[int, ...]:
 
 
 def dtype_of(array: Any, name: str, allowed: Collection[DType] = NUMBERS) -> DType:
+    """Returns the native dtype of argument `name`, which must be one of `allowed`."""
     return as_dtype(array.dtype, f"the dtype of {name}", allowed)
 
 
 def position_of(flat_index: int, shape: tuple[int, ...]) -> str:
-    """A subscript for messages, such as [3, 0]."""
+    """Returns a subscript for messages, such as [3, 0]."""
     return str([int(i) for i in np.unravel_index(flat_index, shape)]) if shape else ""

@@ -89,12 +89,12 @@ C_TYPE_NAMES = {spelling: name for name, each in _C_SPELLINGS.items() for spelli
 
 
 def native(dtype: DType) -> DType:
-    """`dtype` in this machine's byte order."""
+    """Returns `dtype` in this machine's byte order."""
     return dtype if dtype.isnative else dtype.newbyteorder("=")
 
 
 def as_dtype(spec: Any, name: str, allowed: Collection[DType] = NUMBERS) -> DType:
-    """The native dtype that argument `name` stands for: a dtype, a scalar type, a name or a torch dtype."""
+    """Returns the native dtype that argument `name` stands for: a dtype, a scalar type, a name or a torch dtype."""
     if type(spec).__module__ == "torch":
         spec = str(spec).removeprefix("torch.")
     if isinstance(spec, str) and spec == "bfloat16":
@@ -112,7 +112,7 @@ def as_dtype(spec: Any, name: str, allowed: Collection[DType] = NUMBERS) -> DTyp
 
 
 def as_c_dtype(spec: Any, name: str, allowed: Collection[DType] = SCALARS) -> DType:
-    """As `as_dtype`, but a name means what it does in C: "float" is float32 and "int" is int32."""
+    """Returns what `as_dtype` does, but a name means what it does in C: "float" is float32 and "int" is int32."""
     if isinstance(spec, str):
         spec = C_TYPE_NAMES.get(" ".join(spec.split()).removeprefix("std::"), spec)
     return as_dtype(spec, name, allowed)

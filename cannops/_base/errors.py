@@ -11,6 +11,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 Options = ParamSpec("Options")
 Checked = TypeVar("Checked")
 
+_MAX_MATCHED_LENGTH = 100  # difflib takes quadratic time, so the rest of a mistyped word is ignored.
+
 
 class TilingError(ValueError):
     """A plan, blob or planner argument that the device cannot take. `field` names the offender, or is None.
@@ -62,12 +64,12 @@ class ZeroDivisorError(ZeroDivisionError, ValueError):
 
 
 def must_be(name: str, wanted: str, got: object) -> str:
-    """The sentence that says what argument `name` should have been, and what came."""
+    """Returns the sentence that says what argument `name` should have been, and what came."""
     return f"{name} must be {wanted}; got {reprlib.repr(got)}"
 
 
 def wrong_type(name: str, wanted: str, got: object) -> TilingTypeError:
-    """The error for a part of a plan or struct that has the wrong type."""
+    """Returns the error for a part of a plan or struct that has the wrong type."""
     return TilingTypeError(must_be(name, wanted, got), name)
 
 
@@ -109,10 +111,20 @@ def warn(message: str) -> None:
     warnings.warn(message, stacklevel=level)
 
 
+def abridged(items: Sequence[str], most: int) -> str:
+    """Joins the first `most` items with commas, and ends in "..." if there are more."""
+    return ", ".join(items if len(items) <= most else [*items[:most], "..."])
+
+
+def counted(number: int, noun: str) -> str:
+    """Returns a phrase such as "1 core" or "2 cores"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """The end of a message about a mistyped `word`: the nearest known words, or else all of them."""
+    """Returns the end of a message about a mistyped `word`: the nearest known words, or else all of them."""
     by_lower_case = {each.lower(): each for each in known}
-    nearest = difflib.get_close_matches(word[:100].lower(), by_lower_case)
+    nearest = difflib.get_close_matches(word[:_MAX_MATCHED_LENGTH].lower(), by_lower_case)
     if nearest:
         return f"did you mean {' or '.join(by_lower_case[each] for each in nearest)}?"
     return f"choose from {', '.join(by_lower_case.values())}"

@@ -15,7 +15,7 @@ from cannops._base.errors import TilingError, raising_tiling_errors, suggestion,
 StrPath: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 20
-MAX_DEPTH = 40  # room for the deepest struct, in a plan, in a case
+MAX_DEPTH = 40  # This leaves room for the deepest struct inside a plan inside a case.
 
 
 def check_file_size(size: int, what: str) -> None:
@@ -42,10 +42,10 @@ def naming_file(path: StrPath) -> Iterator[None]:
 
 
 def dump_document(kind: str, version: int, body: dict[str, Any]) -> str:
-    """JSON with a format and version, indented, but with each list of numbers on one line."""
+    """Returns JSON with a format and version, indented, but with each list of numbers on one line."""
     text = json.dumps({"format": kind, "version": version, **body}, indent=2)
     text = re.sub(r"\[\n[-+.e\d,\s]+\]", lambda numbers: json.dumps(json.loads(numbers[0])), text) + "\n"
-    check_file_size(len(text), f"this {kind} file")  # it could not be read back
+    check_file_size(len(text), f"this {kind} file")  # A larger file could not be read back.
     return text
 
 
@@ -67,7 +67,7 @@ def json_value(
     try:
         text = text.removeprefix("\ufeff") if isinstance(text, str) else text
         document = json.loads(text, object_pairs_hook=make_object)
-        if _depth(document) > max_depth:  # what just fits the stack here would overflow it later
+        if _depth(document) > max_depth:  # What just fits the stack here would overflow it later.
             raise RecursionError
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
@@ -85,15 +85,13 @@ def load_document(
         raise TilingError(f'not a {kind} file: it lacks "format": "{kind}"', "format")
     found = raising_tiling_errors(checked_int)(document.pop("version", None), "version", 1)
     if found > (version := max(keys_by_version)):
-        message = (
-            f"this {kind} file has version {found}, newer than the {version} known here; upgrade cannops"
-        )
-        raise TilingError(message, "version")
+        problem = f"this {kind} file has version {found}, newer than the {version} known here"
+        raise TilingError(f"{problem}; upgrade cannops", "version")
     return checked_object(document, kind, keys_by_version[found])
 
 
 def checked_object(value: Any, name: str, keys: Collection[str]) -> dict[str, Any]:
-    """`value`, if it is a JSON object with exactly `keys`."""
+    """Returns `value`, if it is a JSON object with exactly `keys`."""
     if not isinstance(value, dict):
         raise wrong_type(name, "an object", value)
     for key in value:

@@ -6,9 +6,14 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-CANN_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")  # where it installs itself
+CANN_HOMES = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest")  # CANN installs here.
 
-_FORKED_WITHOUT_EXEC = 0x40
+
+_STAT_FLAGS = (
+    6  # This is the index of the process's flags among the fields after its name in /proc/self/stat.
+)
+_FORKED_WITHOUT_EXEC = 0x40  # Linux calls this flag PF_FORKNOEXEC.
+_SIZE_UNITS = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30}
 
 
 def _read(path: Path) -> str:
@@ -19,9 +24,9 @@ def _read(path: Path) -> str:
 
 
 def is_forked_child(root: Path = Path("/")) -> bool:
-    """Also sees a fork that came before the import, which no fork handler can."""
-    fields_after_name = _read(root / "proc/self/stat").rpartition(")")[2].split()
-    return len(fields_after_name) > 6 and bool(int(fields_after_name[6]) & _FORKED_WITHOUT_EXEC)
+    """Returns whether this process was forked. Unlike a fork handler, it also sees a fork before the import."""
+    fields = _read(root / "proc/self/stat").rpartition(")")[2].split()
+    return len(fields) > _STAT_FLAGS and bool(int(fields[_STAT_FLAGS]) & _FORKED_WITHOUT_EXEC)
 
 
 def _quota_of(group: Path) -> int | None:
@@ -43,21 +48,20 @@ def _groups(controller: str, root: Path) -> Iterator[Path]:
 
 
 def cpu_quota(root: Path = Path("/")) -> int | None:
-    """The tightest quota, in CPUs, rounded up."""
+    """Returns the tightest quota, in CPUs, rounded up."""
     return min(filter(None, map(_quota_of, _groups("cpu", root))), default=None)
 
 
 def openmp_stack_bytes() -> int:
-    """The stack that OpenMP gives each of its threads, or 0 where that is the system's default."""
+    """Returns the stack that OpenMP gives each of its threads, or 0 where that is the system's default."""
     setting = os.environ.get("OMP_STACKSIZE") or os.environ.get("GOMP_STACKSIZE", "")
     size = re.fullmatch(r"\s*([0-9]{1,9})\s*([bkmg]?)\s*", setting.lower())
-    return int(size[1]) << 10 * "bkmg".index(size[2] or "k") if size else 0
+    return int(size[1]) * _SIZE_UNITS[size[2] or "k"] if size else 0
 
 
 def memory_limit(root: Path = Path("/")) -> int:
-    """The bytes of the machine, or of the container if those are fewer."""
+    """Returns the bytes of the machine, or of the container if those are fewer."""
     names = ("memory.max", "memory.limit_in_bytes")
     limits = [_read(group / name).strip() for group in _groups("memory", root) for name in names]
-    return min(
-        [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *map(int, filter(str.isdigit, limits))]
-    )
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])

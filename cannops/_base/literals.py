@@ -9,7 +9,7 @@ from cannops._base.dtypes import FLOATS, INTEGERS, Array, DType
 
 
 def as_array_of(obj: Any, dtype: DType, name: str) -> Array:
-    """`obj` as an array. Numbers and lists take `dtype`; an array keeps its own."""
+    """Returns `obj` as an array. Numbers and lists take `dtype`; an array keeps its own."""
     array = as_array(obj, name)
     if type(obj) not in (bool, int, float, list, tuple) or array.dtype.kind not in "biufO":
         return array

@@ -10,21 +10,28 @@ from cannops._base.dtypes import INT64_MAX, Array, DType
 _MEMORY_BYTES = host.memory_limit()
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
 def round_up(size: int, multiple: int) -> int:
     return size + -size % multiple
 
 
+def is_addressable(shape: tuple[int, ...], dtype: DType) -> bool:
+    """Returns whether NumPy can describe such an array. It refuses even an empty one whose other axes are too long."""
+    return math.prod(filter(None, shape)) * dtype.itemsize <= INT64_MAX
+
+
 def refusal(shape: tuple[int, ...], dtype: DType, advice: str = "") -> MemoryError:
-    size = math.prod(shape) * dtype.itemsize
-    return MemoryError(
-        f"cannot allocate {size:,} bytes for {dtype} of shape {shape}{advice and '; '}{advice}"
-    )
+    """Returns the error for an array that cannot be allocated."""
+    message = f"cannot allocate {math.prod(shape) * dtype.itemsize:,} bytes for {dtype} of shape {shape}"
+    return MemoryError(f"{message}; {advice}" if advice else message)
 
 
 def check_available(shape: tuple[int, ...], dtype: DType, advice: str = "") -> None:
     """Refuses more than the process can have, which an overcommitting kernel would grant and later kill it for."""
-    size, size_if_not_empty = (math.prod(each) * dtype.itemsize for each in (shape, filter(None, shape)))
-    if size > _MEMORY_BYTES or size_if_not_empty > INT64_MAX:
+    if math.prod(shape) * dtype.itemsize > _MEMORY_BYTES or not is_addressable(shape, dtype):
         raise refusal(shape, dtype, advice)
 
 

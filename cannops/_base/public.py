@@ -31,7 +31,7 @@ def publish(package: str) -> None:
 
 class _MovedModule(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):  # tools that scan sys.modules ask for __file__ and the like
+        if name.startswith("_"):  # Tools that scan sys.modules ask for __file__ and the like.
             raise AttributeError(name)
         return getattr(importlib.import_module(_MOVED[self.__name__]), name)
 

@@ -25,14 +25,10 @@ def plain_scalar(value: Any, name: str, dtype: DType) -> int | float:
         return _rounded_to_odd(numerator, denominator) if numerator else float(number)
     limits = np.iinfo(dtype)
     if denominator != 1 or not limits.min <= numerator <= limits.max:
-        shown = (
-            number
-            if numerator.bit_length() < sys.float_info.max_exp
-            else math.inf * (1 if numerator > 0 else -1)
-        )
-        raise ValueError(
-            must_be(name, f"a whole number from {limits.min} to {limits.max} for {dtype}", shown)
-        )
+        if numerator.bit_length() >= sys.float_info.max_exp:  # It has too many digits to print.
+            number = math.inf if numerator > 0 else -math.inf
+        wanted = f"a whole number from {limits.min} to {limits.max} for {dtype}"
+        raise ValueError(must_be(name, wanted, number))
     return int(numerator)
 
 
@@ -41,9 +37,8 @@ def _real_number(value: Any, name: str) -> Any:
     if (isinstance(value, np.ndarray | np.generic) or is_tensor(value)) and value.ndim == 0:
         array = as_array(value, name)
         number = array.item() if array.dtype.kind in "iuf" or array.dtype in FLOATS else None
-    if isinstance(number, bool) or not (
-        isinstance(number, numbers.Number) and hasattr(number, "as_integer_ratio")
-    ):
+    is_real = isinstance(number, numbers.Number) and hasattr(number, "as_integer_ratio")
+    if isinstance(number, bool) or not is_real:
         raise TypeError(must_be(name, "a real number", value))
     return number
 

@@ -18,10 +18,10 @@ from typing import BinaryIO, TypeAlias
 
 from cannops._base.files import StrPath
 
-Contents: TypeAlias = bytes | Sequence[bytes | memoryview]  # the bytes, or the pieces that they are made of
+Contents: TypeAlias = bytes | Sequence[bytes | memoryview]  # A file may be given in pieces.
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_MAX_LINKS = 40  # as many as Linux follows
+_MAX_LINKS = 40  # Linux follows no more than this.
 
 
 def write_files(
@@ -71,7 +71,7 @@ def write_files(
 
 
 def same_file(first: StrPath, second: StrPath) -> bool:
-    """Whether two paths name one stored file, now or once it is written. A pipe or device stores nothing."""
+    """Returns whether two paths name one stored file, now or once it is written. A pipe or device stores nothing."""
     try:
         return os.path.samefile(first, second) and os.path.isfile(first)
     except OSError:
@@ -79,7 +79,7 @@ def same_file(first: StrPath, second: StrPath) -> bool:
 
 
 def descriptor_of(path: StrPath) -> int | None:
-    """The descriptor of this process that a path such as /dev/stdout or /dev/fd/3 stands for, if any."""
+    """Returns the descriptor of this process that a path such as /dev/stdout or /dev/fd/3 stands for, if any."""
     descriptors, step = os.path.realpath("/proc/self/fd"), os.fspath(path)
     for _ in range(_MAX_LINKS):
         folder, name = os.path.split(step)
@@ -100,13 +100,13 @@ def _make_folder(path: StrPath, cleanup: contextlib.ExitStack) -> None:
 
 
 def _file_to_replace(path: StrPath) -> str | None:
-    """The real path of the regular file that `path` names or will name, or None for anything else."""
+    """Returns the real path of the regular file that `path` names or will name, or None for anything else."""
     if descriptor_of(path) is not None or os.path.basename(path) in ("", ".", ".."):
         return None
     with contextlib.suppress(FileNotFoundError):
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
-        if not os.access(path, os.W_OK):  # renaming would get round the file's own protection
+        if not os.access(path, os.W_OK):  # Renaming would get round the file's own protection.
             raise _os_error(errno.EACCES, path)
     return os.path.realpath(path)
 
@@ -120,9 +120,9 @@ def _write_draft(draft: str, target: str, contents: Contents) -> None:
         if replaces:
             old = os.stat(target)
             for owner in (-1, old.st_gid), (old.st_uid, -1):
-                with contextlib.suppress(OSError):  # only root may give a file away
+                with contextlib.suppress(OSError):  # Only root may give a file away.
                     os.chown(descriptor, *owner)
-            with contextlib.suppress(OSError):  # some file systems have no permissions
+            with contextlib.suppress(OSError):  # Some file systems have no permissions.
                 shutil.copystat(target, draft)
                 os.utime(descriptor)
         os.fsync(descriptor)
@@ -141,7 +141,7 @@ def _write(file: BinaryIO, contents: Contents) -> None:
 
 
 def _discard(path: StrPath, remove: Callable[[StrPath], None] = os.unlink) -> None:
-    with contextlib.suppress(OSError):  # it was renamed or never made, and must not hide the first error
+    with contextlib.suppress(OSError):  # It was renamed or never made, and must not hide the first error.
         remove(path)
 
 
@@ -179,7 +179,7 @@ def _orderly_stop() -> Iterator[Callable[[], None]]:
     def on_signal(number: int, _: object) -> None:
         received.append(number)
         if not held:
-            hold()  # a second signal must not interrupt the cleanup
+            hold()  # A second signal must not interrupt the cleanup.
             raise _Stopped
 
     try:

@@ -66,7 +66,7 @@ def plan_elewise(
 
     queued_bytes = sum(dtype.itemsize for dtype in input_dtypes + output_dtypes)
     temp_bytes = sum(dtype.itemsize for dtype in _dtypes(temps, "temps"))
-    usable_bytes = int(np.float32(figures.ub_bytes) * threshold)  # rounded to float32, as ATVC does
+    usable_bytes = int(np.float32(figures.ub_bytes) * threshold)  # ATVC rounds this product to float32 too.
     largest_tile = usable_bytes // (queued_bytes * (buffers + reserved) + temp_bytes)
 
     block_num = min(max(count // base_line, 1), figures.vector_cores)
@@ -131,10 +131,8 @@ class EleWise(PlannedKernel):
         end = max((share.stop for share in _shares(plan)), default=0)
         for operand in operands:
             if end > operand.size:
-                message = (
-                    f"the cores' ranges reach element {end - 1} of {operand.name}, which has {operand.size}"
-                )
-                raise TilingError(message, "tiling")
+                reached = f"element {end - 1} of {operand.name}, which has {operand.size}"
+                raise TilingError(f"the cores' ranges reach {reached}", "tiling")
 
     def replay(
         self, plan: LaunchPlan, inputs: Sequence[Array], outputs: Sequence[Array], compute: Compute | None
@@ -152,7 +150,7 @@ class EleWise(PlannedKernel):
                 apply_compute(compute, [x[tile] for x in sources], [y[tile] for y in targets], plan.outputs)
 
     def recognises(self, build: Build) -> bool:
-        return False  # these kernels go by any name
+        return False  # These kernels go by any name.
 
     def sample_inputs(self, plan: LaunchPlan, rng: "Generator") -> list[Array]:
         return samples.elementwise_inputs(plan.inputs, rng)
@@ -170,7 +168,7 @@ SPEC = EleWise("elewise")
 def _shares(plan: LaunchPlan) -> list[Share]:
     """Returns the share of each launched core that passes the kernel's check and has work."""
     param = plan.tiling
-    if any(param._block_problems(0)):  # these rules fail on every core alike
+    if any(param._block_problems(0)):  # These rules fail on every core alike.
         return []
     ranges = enumerate(map(param.block_range, range(min(plan.block_dim, param.block_num))))
     return [Share(core, start, start + count, param.tiled_cnt) for core, (start, count) in ranges if count]

@@ -9,6 +9,7 @@ import numpy as np
 from cannops import _ext
 from cannops._base.dtypes import FLOAT32, FLOATS, INT64_MAX, Array, DType, native
 from cannops._base.errors import TilingError, TilingTypeError
+from cannops._base.memory import ceil_div
 from cannops._ext.calls.checks import broadcast_shape
 from cannops._ext.calls.gcd import check_finite, rule
 from cannops._specs import samples
@@ -32,9 +33,9 @@ if TYPE_CHECKING:
 
 FAMILIES = ("Ascend910B", "Ascend910_93")
 WORD_BYTES = 4
-WORDS_PER_CORE = 256  # the least output for which another core is started
-SHARE_ALIGNMENT = 16  # a core starts at a multiple of this many words, or of elements that are no smaller
-MAGNITUDE_LIMIT = 2.0**64  # the device's gcd of floats is right only below this
+WORDS_PER_CORE = 256  # The planner starts one core for each this many words of output.
+SHARE_ALIGNMENT = 16  # A core starts at a multiple of this many words, or of elements if those are wider.
+MAGNITUDE_LIMIT = 2.0**64  # The device's gcd of floats is right only below this.
 
 # The kernel is built for x1, x2 and y all of one of these dtypes,
 SAME_DTYPES = ("uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16", "float32")
@@ -42,6 +43,7 @@ SAME_DTYPES = ("uint8", "int8", "int16", "int32", "int64", "float16", "bfloat16"
 FUSED_DTYPES = {"uint8": "bfloat16", "int8": "float32", "int16": "float16"}
 
 _COMMON_FACTORS = (1, 2, 3, 4, 6, 7, 12, 15, 30, 42)
+_FACTOR_BITS = 5  # A common factor takes about this many of a sample's bits.
 
 
 def plan_gcd(
@@ -80,12 +82,12 @@ def plan_gcd(
         x1_strides=_strides(shape1, dims),
         x2_strides=_strides(shape2, dims),
     )
-    words = -(-total * result.itemsize // WORD_BYTES)
+    words = ceil_div(total * result.itemsize, WORD_BYTES)
     return LaunchPlan(
         op="gcd",
         soc=chip,
         tiling=tiling,
-        block_dim=min(chip.vector_cores, -(-words // WORDS_PER_CORE)),
+        block_dim=min(chip.vector_cores, ceil_div(words, WORDS_PER_CORE)),
         inputs=(Operand("x1", shape1, dtype1), Operand("x2", shape2, dtype2)),
         outputs=(Operand("y", shape, result),),
     )
@@ -103,7 +105,7 @@ class Gcd(PlannedKernel):
     )
     families = FAMILIES
     tiling_offset = 40
-    ships_with_cann = False  # CANN has math/gcd, with the same name and another tiling
+    ships_with_cann = False  # CANN has math/gcd, with the same name and another tiling.
 
     def check_bounds(self, plan: LaunchPlan) -> None:
         check_key(plan, 0)
@@ -159,7 +161,7 @@ class Gcd(PlannedKernel):
         """The cores take equal, aligned parts in order, so the last ones may be left with nothing."""
         total = plan.tiling.total_num
         granule = SHARE_ALIGNMENT * max(WORD_BYTES // plan.outputs[0].dtype.itemsize, 1)
-        length = max(-(-total // (plan.block_dim * granule)), 1) * granule
+        length = max(ceil_div(total, plan.block_dim * granule), 1) * granule
         starts = enumerate(range(0, total, length))
         return [Share(core, start, min(start + length, total)) for core, start in starts]
 
@@ -238,12 +240,12 @@ def _numbers_with_common_factors(operand: Operand, rng: "Generator") -> Array:
     dtype, shape = operand.dtype, operand.shape
     largest = min(int(float(samples.finfo(dtype).max)), 2**62) if dtype in FLOATS else np.iinfo(dtype).max
     factor = rng.choice(_COMMON_FACTORS, shape)
-    cofactor = rng.integers(0, largest // factor, endpoint=True) >> rng.integers(
-        0, largest.bit_length() - 5, shape
-    )
+    cofactor = rng.integers(0, largest // factor, endpoint=True)
+    cofactor >>= rng.integers(0, largest.bit_length() - _FACTOR_BITS, shape)
     numbers = factor * cofactor * (1 if dtype.kind == "u" else rng.choice([-1, 1], shape))
     if dtype in FLOATS:
-        numbers = numbers + np.sign(numbers) * rng.choice([0, 0.75], shape)  # to be truncated
+        # Half of the floats get a fraction, which the kernel must truncate.
+        numbers = numbers + np.sign(numbers) * rng.choice([0, 0.75], shape)
     return np.array(numbers).astype(dtype)
 
 
@@ -253,15 +255,6 @@ def _edge_values(dtype: DType) -> Array:
         return samples.edge_values(dtype)
     info = samples.finfo(dtype)
     largest = min(float(info.max), MAGNITUDE_LIMIT * (1 - float(info.epsneg)))
-    values = [
-        0.0,
-        largest,
-        -largest,
-        -0.0,
-        float(info.smallest_subnormal),
-        0.99,
-        -7.9,
-        1.0,
-        2.0 / float(info.eps),
-    ]
+    subnormal, first_even_only = float(info.smallest_subnormal), 2.0 / float(info.eps)
+    values = [0.0, largest, -largest, -0.0, subnormal, 0.99, -7.9, 1.0, first_even_only]
     return np.array(values).astype(dtype)

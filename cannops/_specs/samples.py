@@ -12,8 +12,7 @@ from cannops.tiling.plan import Operand
 if TYPE_CHECKING:
     from numpy.random import Generator
 
-_ROOM = 4  # an array is long enough for a set of edge values if it has this many times their number
-_MODEST_INTEGERS = (1, 10)
+_ROOM = 4  # A set of edge values may take at most one in this many of an array's elements.
 
 
 def finfo(dtype: DType) -> Any:
@@ -50,14 +49,13 @@ def modest_inputs(operands: Sequence[Operand], rng: "Generator") -> list[Array]:
 
     Few operators are undefined on those, and their sums do not cancel.
     """
-    return [
-        np.array(
-            rng.uniform(1, 2, shape)
-            if dtype in FLOATS
-            else rng.integers(*((0, 2) if dtype.kind == "b" else _MODEST_INTEGERS), size=shape)
-        ).astype(dtype)
-        for _, shape, dtype in operands
-    ]
+    return [np.array(_modest_values(shape, dtype, rng)).astype(dtype) for _, shape, dtype in operands]
+
+
+def _modest_values(shape: tuple[int, ...], dtype: DType, rng: "Generator") -> Array:
+    if dtype in FLOATS:
+        return rng.uniform(1, 2, shape)
+    return rng.integers(0, 2, shape) if dtype.kind == "b" else rng.integers(1, 10, shape)
 
 
 def _random(operand: Operand, rng: "Generator") -> Array:

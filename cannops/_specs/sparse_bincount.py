@@ -10,6 +10,7 @@ import numpy as np
 from cannops import _ext
 from cannops._base.dtypes import FLOAT32, INT32, INT64, Array, DType
 from cannops._base.errors import NpuUnavailable, TilingError
+from cannops._base.memory import ceil_div
 from cannops._ext.bincount.options import Summation
 from cannops._specs import samples
 from cannops._specs.spec import AnyTensor, Compute, Option, PlannedKernel, check_key, check_reach, operands_of
@@ -24,12 +25,12 @@ if TYPE_CHECKING:
 FAMILIES = ("Ascend950",)
 VALUE_DTYPES: tuple[DType, ...] = (INT32, INT64)
 
-VALUES_PER_CORE = 1024  # the fewest for which another core is started
-DATA_CACHE_BYTES = 131072  # the part of the Unified Buffer that is not local memory
-FEW_BINS = 64  # the most that the kernel's earlier revision is ever given with a precise key
-MANY_BINS = range(4097, 2**24 + 1)  # where the vendor makes an ordered, weighted sum exact
+VALUES_PER_CORE = 1024  # The planner starts one core for each this many entries.
+DATA_CACHE_BYTES = 131072  # This part of the Unified Buffer is not local memory.
+FEW_BINS = 64  # The vendor gives the kernel's earlier revision a precise key only up to this many bins.
+MANY_BINS = range(4097, 2**24 + 1)  # For these counts the vendor makes an ordered, weighted sum exact.
 FLOAT32_DIGITS = 24
-FLOAT32_WHOLE = 2**FLOAT32_DIGITS  # up to here, float32 holds every integer
+FLOAT32_WHOLE = 2**FLOAT32_DIGITS  # Up to here, float32 holds every integer.
 
 # The workspace of a precise key, in bytes for each bin. The earlier revision has as much for each core.
 EARLIER_BYTES_PER_BIN, EARLIER_ORDERED_BYTES_PER_BIN, LATER_BYTES_PER_BIN = 256, 1024, 136
@@ -110,24 +111,25 @@ def plan_sparse_bincount(
     output = Operand("output", (size,) if rank == 1 else (extents[0], size), FLOAT32)
     bins = output.size
 
-    weighted = checked_flag(weighted, "weighted") and count > 0  # empty weights mean none
+    weighted = checked_flag(weighted, "weighted") and count > 0  # Empty weights mean none.
     binary_output = checked_flag(binary_output, "binary_output")
     deterministic = checked_flag(deterministic, "deterministic")
     if isinstance(precise, str) and precise == "auto":
         worthwhile = weighted and not binary_output and bins in MANY_BINS
         precise = count > 0 and (worthwhile if deterministic else 0 < bins <= FEW_BINS)
-    key = (
-        weighted * Key.WEIGHTED
-        + binary_output * Key.BINARY_OUTPUT
-        + (rank == 1) * Key.ONE_DIMENSIONAL
-        + deterministic * Key.DETERMINISTIC
-        + checked_flag(precise, "precise") * Key.PRECISE
-    )
+    bits = {
+        Key.WEIGHTED: weighted,
+        Key.BINARY_OUTPUT: binary_output,
+        Key.ONE_DIMENSIONAL: rank == 1,
+        Key.DETERMINISTIC: deterministic,
+        Key.PRECISE: checked_flag(precise, "precise"),
+    }
+    key = sum(bit.value for bit, is_set in bits.items() if is_set)
 
-    per_core = max(VALUES_PER_CORE, -(-count // chip.vector_cores))
-    block_dim = max(1, -(-count // per_core))
+    per_core = max(VALUES_PER_CORE, ceil_div(count, chip.vector_cores))
+    block_dim = max(1, ceil_div(count, per_core))
     workspace_size = _later_workspace_size(key, bins)
-    if bins <= FEW_BINS:  # the two revisions look alike from outside, so make room for either
+    if bins <= FEW_BINS:  # The two revisions look alike from outside, so make room for either.
         workspace_size = max(workspace_size, _earlier_workspace_size(key, bins, block_dim))
     return LaunchPlan(
         op="sparse_bincount",
@@ -137,7 +139,7 @@ def plan_sparse_bincount(
         block_dim=block_dim,
         workspace_size=workspace_size,
         local_memory_size=chip.ub_bytes - DATA_CACHE_BYTES,
-        schedule_mode=1,  # the kernel has barriers across all its cores
+        schedule_mode=1,  # The kernel has barriers across all its cores.
         inputs=(
             Operand("indices", (count, rank), INT64),
             Operand("values", (count,), values_dtype),
@@ -183,11 +185,8 @@ class SparseBincount(PlannedKernel):
         if output.shape[-1] > np.iinfo(size.dtype).max:
             raise broken_rule(f"{output.name}.shape", output.shape, f"{size.name} is only an {size.dtype}")
 
-        count, columns, rank = (
-            plan.tiling.num_values,
-            plan.tiling.indices_col_num,
-            plan.tiling.dense_shape_num,
-        )
+        tiling = plan.tiling
+        count, columns, rank = tiling.num_values, tiling.indices_col_num, tiling.dense_shape_num
         for field, value, least in ("num_values", count, 0), ("dense_shape_num", rank, 1):
             if value < least:
                 raise broken_rule(field, value, f"it must be at least {least}")
@@ -207,7 +206,7 @@ class SparseBincount(PlannedKernel):
         as_tensor: Callable[[Any, Operand], AnyTensor],
         to_host: Callable[[AnyTensor], Array],
     ) -> list[AnyTensor]:
-        """Also takes weights that are None or left out, and checks the two inputs that size the output."""
+        """Lets the weights be None or left out, and checks the two inputs that size the output."""
         if len(inputs) in (4, 5) and all(weights is None for weights in inputs[4:]):
             inputs = (*inputs[:4], np.empty(0, FLOAT32))
         tensors = super().bind_inputs(plan, inputs, as_tensor, to_host)
@@ -241,7 +240,7 @@ class SparseBincount(PlannedKernel):
             )
 
     def workspace_size(self, plan: LaunchPlan) -> int:
-        """Makes room for either revision, since a manifest does not say which it is, unless the user has."""
+        """Makes room for either revision, which a manifest does not name, unless the user declares the later one."""
         key, bins = plan.tiling_key, plan.outputs[0].size
         size = max(plan.workspace_size, _later_workspace_size(key, bins))
         declared = os.environ.get("CANNOPS_BINCOUNT_WORKSPACE", "")
@@ -263,9 +262,9 @@ class SparseBincount(PlannedKernel):
         rows = leading[0] if leading else 1
 
         limits = np.iinfo(values_operand.dtype)
-        bins = min(size, limits.max)  # an int64 size may have bins that no int32 value can name
+        bins = min(size, limits.max)  # An int64 size may have bins that no int32 value can name.
         values = rng.integers(0, max(bins, 1), count).astype(values_operand.dtype)
-        aliased = [2**32] if values.dtype == INT64 else []  # bin 0 to a kernel that narrows it
+        aliased = [2**32] if values.dtype == INT64 else []  # A kernel that narrows this sees bin 0.
         edges = [0, bins - 1, bins, -1, limits.max, limits.min, *aliased][: count // 2]
         values[: len(edges)] = edges
 
@@ -325,10 +324,10 @@ def _sample_weights(cells: Array, key: int, rng: "Generator") -> Array:
     """Returns weights for entries that land in `cells` of the output, where -1 is none."""
     occupied, first_entry, entries = np.unique(cells, return_index=True, return_counts=True)
     if key & Key.DETERMINISTIC:
-        # Magnitudes far apart, so that a sum in another order has other bits.
+        # The magnitudes are far apart, so that a sum in another order has other bits.
         weights = np.ldexp(rng.standard_normal(cells.size), rng.integers(-12, 13, cells.size, np.int32))
     else:
-        # So few digits that no order of adding rounds: a lost update cannot hide in the tolerance.
+        # They have so few digits that no order of adding rounds, so a lost update cannot hide in the tolerance.
         steps = 2 ** max(FLOAT32_DIGITS - int(entries.max()).bit_length(), 0)
         weights = rng.integers(1, steps + 1, cells.size) * rng.choice([-1, 1], cells.size) / steps
     # An edge value would swamp or be swamped, so it gets a bin to itself; most bins are left alone.

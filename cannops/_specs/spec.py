@@ -50,12 +50,12 @@ class Build(Protocol):
 class Option(NamedTuple):
     """An argument of `cannops plan`. It goes to the planner's `parameter`, which defaults to its own name."""
 
-    name: str  # "size" is positional, and "--size" is an option
+    name: str  # "size" is positional, and "--size" is an option.
     kind: Literal["integer", "integers", "real", "dtype", "dtypes", "flag"]
     help: str
     parameter: str | None = None
     required: bool = False
-    value: Any = True  # what a flag passes
+    value: Any = True  # A flag passes this to the planner.
 
 
 class Share(NamedTuple):
@@ -64,25 +64,22 @@ class Share(NamedTuple):
     core: int
     start: int
     stop: int
-    tile_length: int | None = None  # the elements that the core takes at a time, if the tiling says
+    tile_length: int | None = None  # The core takes this many elements at a time, if the tiling says.
 
 
 class KernelSpec:
     """The description of a user's own operator: cannops knows its operands, and takes its tiling on trust."""
 
-    families: tuple[str, ...] | None = None  # the chip families that it is built for; None is any
-    takes_compute = True  # the plan does not say what is computed, so the CPU needs a function
-    takes_any_shape = False  # an input need only have the planned number of elements
-
-    needs_own_build = False  # it launches only from a manifest that bears its name
-    needs_core_per_block = False  # block_dim cannot exceed the chip's vector cores
-    tiling_offset: int | None = (
-        None  # set if it reads its tiling at this byte of its arguments, not by pointer
-    )
-    ships_with_cann = True  # CANN's built-in operator of this name takes this tiling
-    why_never_installed: str | None = None  # set if no build can be found by the operator's name
-    missing_key_advice = ""  # ends the message about a build that lacks a tiling key
-    workspace_advice = ""  # set if a workspace that does not fit the device has a remedy
+    families: tuple[str, ...] | None = None  # It is built for these chip families, or for any if None.
+    takes_compute = True  # The plan does not say what is computed, so the CPU needs a function.
+    takes_any_shape = False  # An input need only have the planned number of elements.
+    needs_own_build = False  # It launches only from a manifest that bears its name.
+    needs_core_per_block = False  # Its block_dim cannot exceed the chip's vector cores.
+    tiling_offset: int | None = None  # It reads its tiling at this byte of its arguments, not by pointer.
+    ships_with_cann = True  # CANN's built-in operator of this name takes this tiling.
+    why_never_installed: str | None = None  # This is set if no build can be found by the operator's name.
+    missing_key_advice = ""  # This ends the message about a build that lacks a tiling key.
+    workspace_advice = ""  # This ends the message about a workspace that does not fit the device.
 
     def __init__(self, op: str) -> None:
         self.op = op
@@ -211,7 +208,7 @@ def apply_compute(
 ) -> None:
     """Stores `compute(*sources)` in `targets`, which are the outputs `operands` or equal parts of them."""
     views = [source.view() for source in sources]
-    for view in views:  # these are the caller's arrays, and np.negative(x1, x2) would overwrite x2
+    for view in views:  # These are the caller's arrays, and np.negative(x1, x2) would overwrite x2.
         view.flags.writeable = False
     store_results(compute(*views), targets, operands, "compute")
 

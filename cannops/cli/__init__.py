@@ -13,7 +13,7 @@ from typing import TextIO
 
 import cannops
 from cannops._base.writing import descriptor_of
-from cannops.cli.options import STDOUT, Parser
+from cannops.cli.options import STDOUT, Parser, print_warning
 from cannops.npu import NpuError
 
 __all__ = ["main"]
@@ -21,8 +21,8 @@ __all__ = ["main"]
 # Each is a module of this package.
 COMMANDS = ("info", "plan", "layout", "decode", "encode", "log", "case", "run", "compare", "inspect")
 
-ERROR = 2  # 1 is a verdict: the outputs differ, or a blob fails a check
-KILLED_BY = 128  # plus a signal's number, as a shell reports it
+ERROR = 2  # Status 1 is a verdict: the outputs differ, or a blob fails a check.
+KILLED_BY = 128  # A shell reports this plus the number of the signal that ended a command.
 
 
 def build_parser(names: Sequence[str] = COMMANDS) -> Parser:
@@ -48,17 +48,16 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             words = sys.argv[1:] if argv is None else argv
             # Loading only the command that is named spares it the libraries of the others.
-            args = build_parser([name for name in words[:1] if name in COMMANDS] or COMMANDS).parse_args(
-                words
-            )
+            named = [word for word in words[:1] if word in COMMANDS]
+            args = build_parser(named or COMMANDS).parse_args(words)
             status: int = args.execute(args)
     except KeyboardInterrupt:
         return KILLED_BY + signal.SIGINT
     except (ValueError, TypeError, OverflowError, OSError, MemoryError, ImportError, NpuError) as error:
         if isinstance(error, BrokenPipeError) and descriptor_of(error.filename or "/dev/stdout") == STDOUT:
-            return KILLED_BY + signal.SIGPIPE  # the reader, such as `head`, has seen enough
+            return KILLED_BY + signal.SIGPIPE  # The reader, such as `head`, has seen enough.
         return _fail(f"cannops: error: {_one_line(error)}\n")
-    except Exception:  # a bug; left to Python it would exit with 1, which is a verdict
+    except Exception:  # This is a bug. Python would exit with 1, which is a verdict.
         return _fail(traceback.format_exc())
     return status
 
@@ -70,7 +69,7 @@ def _standard_streams() -> Iterator[None]:
     if stdout is None:
         raise ValueError("standard output is closed")
     if isinstance(stdout, io.TextIOWrapper) and stdout.errors == "strict":
-        stdout.reconfigure(errors="backslashreplace")  # a file's name need not be in the terminal's encoding
+        stdout.reconfigure(errors="backslashreplace")  # A file's name need not be in the terminal's encoding.
     sys.stdin, sys.stderr = stdin or io.TextIOWrapper(io.BytesIO()), stderr or io.StringIO()
     try:
         yield
@@ -84,7 +83,7 @@ def _standard_streams() -> Iterator[None]:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(f"cannops: warning: {message}", file=sys.stderr)
+    print_warning(str(message))
 
 
 def _fail(message: str) -> int:
@@ -105,4 +104,6 @@ def _abandon(stream: TextIO) -> None:
 def _one_line(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{error.filename}: {error.strerror}"
-    return " ".join(str(error).split()) or type(error).__name__
+    lines = [" ".join(line.split()) for line in str(error).splitlines() if line.strip()]
+    # A line that ends in a colon introduces the next, and the others are items of a list.
+    return "; ".join(lines).replace(":; ", ": ") or type(error).__name__

@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import dataclasses
 import math
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ from cannops.testing.subjects import tile_region
 from cannops.testing.verdict import Comparison
 from cannops.tiling.plan import LaunchPlan
 
-QUIET_SECONDS = 1.0  # a comparison that is over sooner shows no progress
+QUIET_SECONDS = 1.0  # A comparison that is over sooner shows no progress.
 
 
 class _Check(NamedTuple):
@@ -61,13 +60,9 @@ def register(commands: options.Commands) -> None:
     add("--start", type=int, metavar="INDEX", help="the output is only a part, which begins at this element")
     add("--plan", type=Path, metavar="FILE", help="name the cores and tiles that own the mismatches")
     add("--plot", type=Path, metavar="FILE", help="draw where the errors lie, as .png, .svg or .pdf")
-    add = parser.add_argument_group(
-        "tolerance", "Exact, or the case's own, unless one is given."
-    ).add_argument
-    add("--ulp", type=int, help="representable values between the two")
-    add("--rtol", type=float, help="relative to the golden value")
-    add("--atol", type=float, help="absolute; added to the relative one")
-    add(
+    tolerance = parser.add_argument_group("tolerance", "Exact, or the case's own, unless one is given.")
+    options.add_tolerance_options(tolerance)
+    tolerance.add_argument(
         "--vendor-eps",
         type=float,
         metavar="EPS",
@@ -83,10 +78,11 @@ def execute(args: argparse.Namespace) -> int:
     verdicts = {check.name: _compare(check, given, args.plot) for check in checks}
     match, several = all(comparison.passed for comparison, _ in verdicts.values()), len(verdicts) > 1
     if args.plan and verdicts[checks[0].name][1] is None:
-        _note(f"{args.plan} does not tie elements of the output to cores, so none is named")
+        options.print_note(f"{args.plan} does not tie elements of the output to cores, so none is named")
     if not args.json:
         for name, verdict in verdicts.items():
-            print(f"{name}: " * several + report.as_text(*verdict))
+            text = report.as_text(*verdict)
+            print(f"{name}: {text}" if several else text)
     elif several:
         outputs = [{"name": name, **report.as_json(*verdict)} for name, verdict in verdicts.items()]
         options.print_json({"match": match, "outputs": outputs})
@@ -96,7 +92,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _compare(check: _Check, given: Rule | None, plot: Path | None) -> tuple[Comparison, Owners | None]:
-    from tqdm import tqdm  # slow to import, and no other command needs it
+    from tqdm import tqdm  # It is slow to import, and no other command needs it.
 
     files = check.files
     refuse_stale(files.output.path)
@@ -120,28 +116,29 @@ def _compare(check: _Check, given: Rule | None, plot: Path | None) -> tuple[Comp
     if plot and picture:
         options.write_outputs([(plot, picture.draw(report.headline(comparison)))])
     if same_file(files.output.path, files.golden.path) and files.output.name == files.golden.name:
-        print(f"cannops: warning: {files.output.label} was compared with itself", file=sys.stderr)
+        options.print_warning(f"{files.output.label} was compared with itself")
     return comparison, owners
 
 
 def _given_rule(args: argparse.Namespace) -> Rule | None:
-    bounds = {name: getattr(args, name) for name in vars(Tolerance()) if getattr(args, name) is not None}
-    return (
-        chosen_rule(Tolerance(**bounds), args.vendor_eps) if bounds or args.vendor_eps is not None else None
-    )
+    """Returns the rule that the options ask for, or None if they ask for none."""
+    bounds = options.given_options(args, options.TOLERANCE_OPTIONS)
+    if not bounds and args.vendor_eps is None:
+        return None
+    return chosen_rule(Tolerance(**bounds), args.vendor_eps)
 
 
 def _checks_of_case(args: argparse.Namespace, given: Rule | None) -> list[_Check]:
-    """A check for each of the case's outputs, or for the one that was asked for."""
-    own = "dtype golden_dtype shape plan order fractal_size valid"
-    options.refuse_options(args, own, "a case, which has its own")
+    """Returns a check for each of the case's outputs, or for the one that was asked for."""
+    fixed_by_case = ["dtype", "golden_dtype", "shape", "plan", *options.TILE_OPTIONS]
+    options.refuse_options(args, fixed_by_case, "a case, which has its own")
     folder, case = args.first, Case.load(args.first)
     outputs = [output for output in case.outputs if args.only in (None, output.operand.name)]
     if not outputs or ((args.second or args.plot) and len(outputs) > 1):
         names = ", ".join(y.name for y in case.subject.outputs)
         raise ValueError(f"--only must name one of the case's outputs: {names}")
     plan, tile = None, case.subject.tile
-    with contextlib.suppress(OSError, ValueError):  # a bad blob only leaves the cores unnamed
+    with contextlib.suppress(OSError, ValueError):  # A bad blob only leaves the cores unnamed.
         plan = with_blob_of_folder(case, folder).subject.plan
 
     def check(of: Output) -> _Check:
@@ -149,7 +146,7 @@ def _checks_of_case(args: argparse.Namespace, given: Rule | None) -> list[_Check
         output = DataFile.find(args.second or stored_file(folder / of.file))
         output = output.completed(dtype, shape if args.start is None else None)
         golden = DataFile.find(stored_file(folder / of.golden_file)).completed(dtype, shape)
-        if given is None:  # the case's tolerance counts ulp of its own dtype
+        if given is None:  # The case's tolerance counts ulp of its own dtype.
             output.check_dtype(dtype)
         if args.second is None and same_file(output.path, golden.path):
             raise ValueError(f"{output.path} is a link to {golden.path}, so the two cannot differ")
@@ -161,12 +158,12 @@ def _checks_of_case(args: argparse.Namespace, given: Rule | None) -> list[_Check
 def _check_of_two_files(args: argparse.Namespace) -> _Check:
     if args.second is None:
         raise ValueError(f"{args.first} is not a case's folder; give one, or an output and a golden file")
-    options.refuse_options(args, "only", "two files")
+    options.refuse_options(args, ["only"], "two files")
     plan = args.plan and LaunchPlan.load(args.plan)
     output, golden = DataFile.find(args.first), DataFile.find(args.second)
     output_dtype, golden_dtype = _dtypes(args, output, golden, plan)
 
-    # The golden file sets the measure, unless only the output has a header to tell of it.
+    # The shape is the golden file's, unless only the output has a header.
     shape = args.shape
     if shape is None and golden.stored:
         shape = golden.stored.shape
@@ -179,8 +176,8 @@ def _check_of_two_files(args: argparse.Namespace) -> _Check:
     output = output.completed(output_dtype, shape if args.start is None else None)
 
     tile = None
-    if (args.order, args.fractal_size, args.valid) != (None, None, None):
-        options.refuse_options(args, "plan", "tiles")
+    if options.given_options(args, options.TILE_OPTIONS):
+        options.refuse_options(args, ["plan"], "tiles")
         tile = tile_region(shape, output.array.dtype, *options.tile_options(args))
     return _Check("", FilePair(output, golden, shape, tile, _start(args, tile)), Tolerance(), plan)
 
@@ -188,7 +185,7 @@ def _check_of_two_files(args: argparse.Namespace) -> _Check:
 def _dtypes(
     args: argparse.Namespace, output: DataFile, golden: DataFile, plan: LaunchPlan | None
 ) -> tuple[DType | None, DType | None]:
-    """A file that does not tell its dtype has the one given, or else that of the other file or the plan."""
+    """Returns the dtype to assume for each file if it states none: the one given, the other file's or the plan's."""
     dtype, golden_dtype = (
         None if spelling is None else stored_dtype(spelling, option, COMPARABLE)
         for option, spelling in (("--dtype", args.dtype), ("--golden-dtype", args.golden_dtype))
@@ -196,11 +193,8 @@ def _dtypes(
     # An option that no file needs is still a claim about one of them.
     if golden_dtype is not None and golden.stated_dtype is not None:
         golden.check_dtype(golden_dtype)
-    if (
-        dtype is not None
-        and output.stated_dtype is not None
-        and (golden.stated_dtype, golden_dtype) != (None, None)
-    ):
+    is_golden_known = golden.stated_dtype is not None or golden_dtype is not None
+    if dtype is not None and output.stated_dtype is not None and is_golden_known:
         output.check_dtype(dtype)
 
     def first_known(*choices: DType | None) -> DType | None:
@@ -226,7 +220,7 @@ def _planned_shape(plan: LaunchPlan, shape: tuple[int, ...], path: Path) -> tupl
 
 def _start(args: argparse.Namespace, tile: object) -> int:
     if tile is not None:
-        options.refuse_options(args, "start", "tiles")
+        options.refuse_options(args, ["start"], "tiles")
     return checked_int(args.start or 0, "--start")
 
 
@@ -236,11 +230,8 @@ def _owners(plan: LaunchPlan) -> Owners | None:
 
 
 def _allowing_for_storage(rule: Rule, files: FilePair) -> Rule:
+    """Returns the rule, widened by the digits that a file of printed numbers has lost."""
     if not files.storage_error or not isinstance(rule, Tolerance):
         return rule
-    _note(f"DumpTensor prints six decimals, so {files.storage_error:g} is added to atol")
+    options.print_note(f"DumpTensor prints six decimals, so {files.storage_error:g} is added to atol")
     return dataclasses.replace(rule, atol=rule.atol + files.storage_error)
-
-
-def _note(message: str) -> None:
-    print(f"cannops: note: {message}", file=sys.stderr)

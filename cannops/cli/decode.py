@@ -75,6 +75,7 @@ class _Input:
             return self.source.find(struct, "raw" if self.plan else self.form, self.offset, self.launch)
 
     def fits(self, struct: type[Struct]) -> bool:
+        """Returns whether the blob can be this struct. An error that any struct would meet is raised."""
         try:
             found = self.find(struct)
         except TilingError as error:
@@ -142,7 +143,7 @@ class _Report:
         self.notes = list(self._oddities())[:MOST_NOTES]
 
     def _oddities(self) -> Iterator[str]:
-        """Signs that the struct or the offset is not the right one."""
+        """Yields the signs that the struct or the offset is not the right one."""
         data = self.found.data
         if self.found.missing and not self.found.launch:
             yield "read as 64-bit words less the last partial one, as the vendor's unit tests print a tiling"
@@ -199,7 +200,6 @@ class _Report:
             if self.other_missing:
                 lines.append(f"missing from the other dump: {', '.join(self.other_missing)}")
             if not self.differences:
-                lines.append(
-                    "the rest is equal" if self.missing or self.other_missing else "the blobs are equal"
-                )
+                is_partial = self.missing or self.other_missing
+                lines.append("the rest is equal" if is_partial else "the blobs are equal")
         print("\n".join(lines))

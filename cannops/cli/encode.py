@@ -1,6 +1,7 @@
 """`cannops encode`: a tiling blob from JSON and FIELD=VALUE arguments."""
 
 import argparse
+import math
 import re
 import reprlib
 import sys
@@ -20,6 +21,7 @@ _PATH = r"[\w$]+(?:\[\d{1,9}\]|\.[\w$]+)*"
 _ASSIGNMENT = re.compile(rf"({_PATH})=(.*)", re.DOTALL)
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0|[1-9]\d*)(?=[uUlL]{0,3}$)")
 _REAL = re.compile(r"[-+]?((\d+\.\d*|\.\d+)([eE][-+]?\d+)?|\d+[eE][-+]?\d+)(?=[fF]?$)")
+_MAX_JSON_DEPTH = 2 * MAX_NESTING  # Each struct is an object, and may be an item of an array.
 _FLAGS = {"true": True, "false": False}
 
 
@@ -85,7 +87,7 @@ def execute(args: argparse.Namespace) -> int:
 def _read_values(source: str) -> dict[str, Any]:
     text = sys.stdin.buffer.read(files.MAX_FILE_BYTES + 1) if source == "-" else files.read_small_file(source)
     with files.naming_file("standard input" if source == "-" else source):
-        document = files.parse_json(text, "JSON", max_depth=2 * MAX_NESTING)
+        document = files.parse_json(text, "JSON", _MAX_JSON_DEPTH)
         if not isinstance(document, dict):
             raise wrong_type("the JSON", "an object of fields", document)
     return document
@@ -109,7 +111,7 @@ def _check_complete(struct: type[Struct], missing: Any, given: set[str], assigne
 
 
 def _field_at(struct: type[Struct], path: str) -> Field:
-    """The part of `struct` that a path such as "axes[1].length" leads to, as a field of its own."""
+    """Returns the part of `struct` that a path such as "axes[1].length" leads to, as a field of its own."""
     part = Field(struct.__name__, 0, struct)
     for step in re.finditer(r"\[(\d+)\]|([\w$]+)", path):
         name = path[: step.end()]
@@ -125,10 +127,10 @@ def _field_at(struct: type[Struct], path: str) -> Field:
 
 
 def _parse_value(text: str, field: Field) -> Any:
-    """A scalar as C or `decode` writes it, a list of them, or JSON for anything deeper."""
+    """Parses a scalar as C or `decode` writes it, a list of them, or JSON for anything deeper."""
     if len(field.shape) > 1 or isinstance(field.kind, type):
         with files.naming_file(field.name):
-            return files.parse_json(text, "JSON", max_depth=2 * MAX_NESTING)
+            return files.parse_json(text, "JSON", _MAX_JSON_DEPTH)
     if field.shape:
         return [_parse_scalar(word) for word in re.findall(r"[^\s,]+", text.strip("[]{}() "))]
     return _parse_scalar(text.strip())
@@ -138,5 +140,6 @@ def _parse_scalar(word: str) -> Any:
     if integer := _INTEGER.match(word):
         return int(integer[0], 0)
     if real := _REAL.match(word):
-        return float(real[0]) if abs(float(real[0])) != float("inf") else word
+        # A number that overflows stays a word, for the field to refuse.
+        return number if math.isfinite(number := float(real[0])) else word
     return _FLAGS.get(word.lower(), word)

@@ -24,7 +24,7 @@ def add_header_options(parser: options.Parser, with_header: bool = True) -> None
 
 
 def header_of(args: argparse.Namespace) -> Header | None:
-    """The header that the options name, if any."""
+    """Returns the header that the options name, if any."""
     if args.header is None:
         if args.struct or args.include or args.define or args.undefine:
             raise ValueError("--struct, -I, -D and -U need --header")

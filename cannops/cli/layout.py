@@ -31,9 +31,8 @@ def execute(args: argparse.Namespace) -> int:
         reasons = (f"{name} cannot be laid out: {refused[name]}" for name in header._undecided or refused)
         raise TilingError(next(reasons)) if refused else header._no_structs()
     if args.json:
-        options.print_json(
-            {"structs": {name: _as_json(each) for name, each in structs.items()}, "refused": refused}
-        )
+        layouts = {name: _as_json(struct) for name, struct in structs.items()}
+        options.print_json({"structs": layouts, "refused": refused})
     else:
         operators = {name: op for op, name in reversed(header.registered) if op}
         tables = [_table(name, struct, operators.get(name)) for name, struct in structs.items()]
@@ -42,7 +41,7 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _entries(struct: type[Struct], prefix: str = "", base: int = 0) -> Iterator[dict[str, Any]]:
-    """Each field and each gap in order. A nested struct, or the first of an array, is followed by its own."""
+    """Yields each field and each gap in order. A nested struct, or the first of an array, is followed by its own."""
     end = 0
     for field in struct._fields.values():
         if field.offset > end:
@@ -77,11 +76,10 @@ def _table(name: str, struct: type[Struct], operator: str | None) -> str:
         if any(struct._defaults[row.offset : row.end]):
             text = rows.values_text(row.values(struct._defaults), row.field.dtype)
             defaults.setdefault(row.path, f" = {text if len(text) <= MAX_DEFAULT_WIDTH else '...'}")
-    entries = [{"offset": "offset", "size": "size", "type": "type", "name": "field"}, *_entries(struct)]
-    width = max(len(entry.get("type", "")) for entry in entries)
-    lines = [
-        f"  {entry['offset']:>6}  {entry['size']:>5}  {entry.get('type', ''):{width}}  {entry['name']}"
-        + defaults.get(entry["name"], "") * (entry is not entries[0])
-        for entry in entries
-    ]
+    cells: list[tuple[object, object, str, str]] = [("offset", "size", "type", "field")]
+    for entry in _entries(struct):
+        field = entry["name"] + defaults.get(entry["name"], "")
+        cells.append((entry["offset"], entry["size"], entry.get("type", ""), field))
+    width = max(len(kind) for _, _, kind, _ in cells)
+    lines = [f"  {offset:>6}  {size:>5}  {kind:{width}}  {field}" for offset, size, kind, field in cells]
     return "\n".join([title + (f", registered for {operator}" if operator else ""), *lines])

@@ -14,18 +14,20 @@ from cannops.tiling import Soc
 
 Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
-STDOUT = 1  # its descriptor
+STDOUT = 1  # This is the file descriptor of standard output.
+TOLERANCE_OPTIONS = ("ulp", "rtol", "atol")
+TILE_OPTIONS = ("order", "fractal_size", "valid")
 
 
 class Parser(argparse.ArgumentParser):
     """Leaves a usage error to `main`, which prints every error as one line."""
 
-    intermixed = False  # whether options may stand between optional positional arguments
+    intermixed = False  # If this is set, options may stand between optional positional arguments.
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         if not self.intermixed:
             return super().parse_known_args(args, namespace)
-        self.intermixed = False  # argparse calls this method again
+        self.intermixed = False  # argparse calls this method again.
         try:
             return self.parse_known_intermixed_args(args, namespace)
         finally:
@@ -51,19 +53,29 @@ def add_tile_options(parser: Parser) -> None:
     group.add_argument("--valid", type=integers, metavar="ROWS,COLS", help="the valid region (default: all)")
 
 
+def add_tolerance_options(group: "argparse._ArgumentGroup") -> None:
+    group.add_argument("--ulp", type=int, help="representable values from the golden one")
+    group.add_argument("--rtol", type=float, help="relative to the golden value")
+    group.add_argument("--atol", type=float, help="absolute; added to the relative one")
+
+
 def tile_options(args: argparse.Namespace) -> tuple[str, int, tuple[int, ...] | None]:
     return args.order or "ND", 512 if args.fractal_size is None else args.fractal_size, args.valid
 
 
-def refuse_options(args: argparse.Namespace, names: str, subject: str) -> None:
-    """An option that would be ignored is more likely a mistake than a wish."""
-    for name in names.split():
-        if getattr(args, name) is not None:
-            raise ValueError(f"--{name.replace('_', '-')} does not apply to {subject}")
+def given_options(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Returns the value of each of the named options that is on the command line."""
+    return {name: value for name in names if (value := getattr(args, name)) is not None}
+
+
+def refuse_options(args: argparse.Namespace, names: Iterable[str], subject: str) -> None:
+    """Raises if one of the named options is given. One that would be ignored is most likely a mistake."""
+    for name in given_options(args, names):
+        raise ValueError(f"--{name.replace('_', '-')} does not apply to {subject}")
 
 
 def integers(text: str) -> tuple[int, ...]:
-    """A shape or list, as in 2,3 or 2x3 or "(2, 3)". "()" is the shape of a scalar."""
+    """Parses a shape or list, as in 2,3 or 2x3 or "(2, 3)". "()" is the shape of a scalar."""
     items = text.strip("()[] ").removesuffix(",")
     if not re.fullmatch(r"(\d+( *[,x ] *\d+)*)?", items):
         raise argparse.ArgumentTypeError(f"expected whole numbers such as 2,3; got {text!r}")
@@ -71,12 +83,13 @@ def integers(text: str) -> tuple[int, ...]:
 
 
 def names(text: str) -> list[str]:
-    """A list separated by commas or spaces, in which a C type such as "unsigned int" is one name."""
+    """Parses a list separated by commas or spaces, in which a C type such as "unsigned int" is one name."""
     items = [item.strip() for item in text.split(",")]
     return [name for item in items for name in ([item] if item in C_TYPE_NAMES else item.split())]
 
 
 def soc(text: str) -> Soc:
+    """Parses a chip's name, or CORES,UB_BYTES."""
     figures = re.fullmatch(r"(\d+), *(\d+)", text)
     try:
         return Soc(int(figures[1]), int(figures[2])) if figures else Soc.named(text)
@@ -98,7 +111,15 @@ def write_outputs(files: Sequence[tuple[Path, Contents]]) -> None:
     """Writes all of the files or none. If one is standard output, the report goes to standard error."""
     write_files(files)
     if any(descriptor_of(path) == STDOUT for path, _ in files):
-        sys.stdout = sys.stderr  # `main` puts it back
+        sys.stdout = sys.stderr  # `main` puts it back.
+
+
+def print_note(message: str) -> None:
+    print(f"cannops: note: {message}", file=sys.stderr)
+
+
+def print_warning(message: str) -> None:
+    print(f"cannops: warning: {message}", file=sys.stderr)
 
 
 def print_json(value: Any) -> None:

@@ -25,9 +25,8 @@ _KINDS: dict[str, dict[str, Any]] = {
 
 def register(commands: options.Commands) -> None:
     summary = "plan a launch from shapes and dtypes"
-    ops = commands.add_parser("plan", help=summary, description=summary).add_subparsers(
-        metavar="OP", required=True
-    )
+    parser = commands.add_parser("plan", help=summary, description=summary)
+    ops = parser.add_subparsers(metavar="OP", required=True)
 
     for spec in SPECS.values():
         _add_planner(ops, spec)
@@ -70,9 +69,8 @@ def execute(args: argparse.Namespace) -> int:
 
 def _print_plan(plan: tiling.LaunchPlan) -> None:
     chip = plan.soc
-    print(
-        f"{plan.op} on {chip.name or 'a custom chip'} ({chip.vector_cores} cores, {chip.ub_bytes} UB bytes)"
-    )
+    figures = f"{chip.vector_cores} cores, {chip.ub_bytes} UB bytes"
+    print(f"{plan.op} on {chip.name or 'a custom chip'} ({figures})")
     sections = {
         "operands": {name: f"{dtype} {list(shape)}" for name, shape, dtype in plan.inputs + plan.outputs},
         "launch": {field: getattr(plan, field) for field in LAUNCH_LIMITS},

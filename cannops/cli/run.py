@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import dataclasses
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from cannops._base.dtypes import Array
 from cannops.cli import options
 from cannops.npu import Device, Kernel, inspect
 from cannops.ops.devices import npu_index
-from cannops.testing.cases import OUTPUT, TILING, Case, spellings
+from cannops.testing.cases import OUTPUT, TILING, Case, bin_and_npy
 from cannops.testing.datafiles import array_contents, split_reference
 from cannops.testing.staleness import stale_unless_finished
 from cannops.testing.subjects import COMPUTES, PlanSubject
@@ -22,9 +21,8 @@ VECTOR_MAGIC = "RT_DEV_BINARY_MAGIC_ELF_AIVEC"
 
 
 def register(commands: options.Commands) -> None:
-    add = options.add_command(
-        commands, "run", "execute a case or a plan, and write its output", execute
-    ).add_argument
+    parser = options.add_command(commands, "run", "execute a case or a plan, and write its output", execute)
+    add = parser.add_argument
     add("source", type=Path, metavar="DIR|PLAN", help="a case's folder, or a plan file")
     add("inputs", type=Path, nargs="*", default=[], help=".npy or headerless files (default: the case's own)")
     add("--device", default="cpu", help="cpu (the default), npu, npu:1 or auto")
@@ -57,11 +55,11 @@ def execute(args: argparse.Namespace) -> int:
             sources = [args.source, *inputs, args.kernel, *_case_files(output.parent, args.source)]
             options.refuse_overwriting(output, sources, "name another file, or use --force")
 
-    # `compare` must take neither an old output nor a file that stands in for it for this run's result.
-    stand_ins = [names for names in map(spellings, own_outputs) if folder and set(names) & set(outputs)]
+    # If this run fails, `compare` must not mistake an old output, as .bin or as .npy, for its result.
+    stand_ins = [names for names in map(bin_and_npy, own_outputs) if folder and set(names) & set(outputs)]
     with stale_unless_finished(set(outputs).union(*stand_ins)):
         if folder:
-            options.refuse_options(args, "compute", "a case, which has its own")
+            options.refuse_options(args, ["compute"], "a case, which has its own")
             case = with_blob_of_folder(Case.load(folder), folder)
             paths = args.inputs or case.input_files(folder)
         else:
@@ -81,17 +79,17 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _output_names(source: Path) -> Sequence[str]:
-    """The default names of the outputs. A source that cannot be read is reported later, once they are stale."""
+    """Returns the default names of the outputs. A source that cannot be read is reported later, once they are stale."""
     with contextlib.suppress(OSError, ValueError):
         if source.is_dir():
             return Case.load(source).names.outputs
-        if source.is_file():  # a pipe can be read only once
+        if source.is_file():  # A pipe can be read only once.
             return Case.of(PlanSubject(LaunchPlan.load(source))).names.outputs
     return [OUTPUT]
 
 
 def _case_files(*folders: Path) -> list[Path]:
-    """The files that make up the case in each of `folders`, where there is one."""
+    """Returns the files that make up the case in each of `folders`, where there is one."""
     paths = []
     for folder in folders:
         with contextlib.suppress(OSError, ValueError):
@@ -101,7 +99,7 @@ def _case_files(*folders: Path) -> list[Path]:
 
 def _execute(case: Case, inputs: list[Array], args: argparse.Namespace) -> tuple[Array, ...]:
     if args.kernel is None:
-        options.refuse_options(args, "kernel_name", "a run without --kernel")
+        options.refuse_options(args, ["kernel_name"], "a run without --kernel")
         return case.subject.execute(inputs, args.device)
     index = npu_index(args.device)
     if index is None:
@@ -114,13 +112,13 @@ def _load(device: Device, path: Path, name: str | None) -> Kernel:
     """Loads a kernel. One that is named is taken for a vector kernel unless its file says otherwise."""
     is_vector = name is not None
     if is_vector:
-        with contextlib.suppress(ValueError):  # if the file is damaged, `load` says so
+        with contextlib.suppress(ValueError):  # If the file is damaged, `load` says so.
             is_vector = all(kernel.core in ("vector", None) for kernel in inspect(path))
     return device.load(path, name=name, magic=VECTOR_MAGIC if is_vector else None)
 
 
 def with_blob_of_folder(case: Case, folder: Path) -> Case:
-    """A host program launches with the folder's blob, so an edit to that file counts here too."""
+    """Returns the case with the tiling in its folder's blob. A host program launches with that, edits included."""
     if (plan := case.subject.plan) is None:
         return case
     path = folder / TILING
@@ -128,9 +126,6 @@ def with_blob_of_folder(case: Case, folder: Path) -> Case:
     with files.naming_file(path):
         tiling = plan.tiling.from_bytes(data)
     if changes := tiling.diff(plan.tiling):
-        print(
-            f"cannops: note: using {path}, which differs from the plan in {', '.join(changes)}",
-            file=sys.stderr,
-        )
+        options.print_note(f"using {path}, which differs from the plan in {', '.join(changes)}")
     subject = PlanSubject(dataclasses.replace(plan, tiling=tiling), case.subject.compute)
     return dataclasses.replace(case, subject=subject)

@@ -15,7 +15,7 @@ from cannops._base.errors import NpuError, NpuUnavailable
 from cannops._base.host import CANN_HOMES
 from cannops._base.locks import fork_safe_lock
 
-LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # the second is the older name of the same API
+LIBRARY_NAMES = ("libacl_rt.so", "libascendcl.so")  # The second is the older name of the same API.
 
 HOST_TO_DEVICE, DEVICE_TO_HOST = 1, 2
 HUGE_PAGES_FIRST = 0
@@ -31,7 +31,7 @@ BAD_PARAMETER = 107000
 NO_CONTEXT = 107002
 OUT_OF_MEMORY = 207001
 WAIT_TIMED_OUT = 507046
-ACQUIRED = {SUCCESS, ALREADY_INITIALISED}  # a repeated aclInit is counted like the first
+ACQUIRED = {SUCCESS, ALREADY_INITIALISED}  # A repeated aclInit is counted like the first.
 
 MEANINGS = {
     100000: "bad parameter",
@@ -86,7 +86,7 @@ def options(values: dict[int, int]) -> Options | None:
     return Options((Option * len(items))(*items), len(items)) if items else None
 
 
-Handle = c_void_p  # a context, stream, event, binary, function or device address
+Handle = c_void_p  # This is a context, stream, event, binary, function or device address.
 
 # Name -> result, then parameters. A c_int32 result is a status.
 SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -180,7 +180,7 @@ class Claim:
 
     def __init__(self, library: Library, destructor: str, argument: Any) -> None:
         self._library, self._destructor = library, destructor
-        self._statuses: list[int] = []  # of the attempts to acquire
+        self._statuses: list[int] = []  # Each attempt to acquire adds its status.
         self._unreleased = iter([argument])
         self._arguments: tuple[Any, ...] = ()
 
@@ -207,9 +207,9 @@ class Runtime(Library):
 
     def __init__(self, library: ctypes.CDLL) -> None:
         super().__init__(library)
-        self.contexts_opened_here: set[int | None] = set()  # as opposed to found open, as torch_npu's are
+        self.contexts_opened_here: set[int | None] = set()  # Those that torch_npu opened are not among them.
         # Not aclFinalize, which would stop torch_npu too.
-        functions = Library(library)  # a finaliser must not refer to the object that it follows
+        functions = Library(library)  # A finaliser must not refer to the object that it follows.
         initialisation = Claim(functions, "aclFinalizeReference", None)
         # Finalisers run at exit in reverse order, so this one follows those of the devices.
         self.finalize = weakref.finalize(self, finalize_quietly, functions, initialisation)
@@ -238,7 +238,7 @@ def library_candidates() -> Iterator[str]:
     if named := os.environ.get("CANNOPS_ACL_LIBRARY"):
         yield named
         return
-    yield from LIBRARY_NAMES  # a bare name finds the copy that is already in the process
+    yield from LIBRARY_NAMES  # A bare name finds the copy that is already in the process.
     for home in filter(None, (os.environ.get("ASCEND_HOME_PATH"), *CANN_HOMES)):
         yield from (os.path.join(home, "lib64", name) for name in LIBRARY_NAMES)
 

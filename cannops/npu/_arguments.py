@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cannops._base.memory import round_up
 
-SLOT = 8  # the bytes of a pointer
+SLOT = 8  # A slot has the size of a pointer.
 MIN_ALIGNMENT = 4
 TILING_PADDING = 32
 
@@ -14,7 +14,7 @@ TILING_PADDING = 32
 class Parameter(NamedTuple):
     data: bytes
     alignment: int
-    target: bytes = b""  # if not empty, this is a pointer to these bytes, which travel in the buffer too
+    target: bytes = b""  # If not empty, this is a pointer to these bytes, which travel in the buffer too.
 
 
 class Arguments(NamedTuple):
@@ -60,7 +60,8 @@ def pack(parameters: Sequence[Parameter]) -> Arguments:
             targets.append((len(data), parameter.target))
         data += parameter.data
     placeholders = []
-    for offset, target in reversed(targets):  # so the tiling, whose pointer is last, follows the parameters
+    for offset, target in reversed(targets):
+        # In reverse, the tiling, whose pointer is last, comes straight after the parameters.
         placeholders.append((offset, len(data)))
         data += target
     return Arguments(data, placeholders)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from cannops.npu._elf import Elf, Symbol
 
 MAX_BINARY_BYTES = 1 << 30
-MAX_IMAGES = 256  # in one host file
+MAX_IMAGES = 256  # One host file may hold this many.
 
 # "aicore" is the single kind of core of older chips, which has both a cube and a vector unit.
 Core: TypeAlias = Literal["vector", "cube", "mixed", "aicore"]
@@ -23,7 +23,7 @@ CORE_OF_MAGIC: dict[int | None, Core] = {VECTOR_MAGIC: "vector", CUBE_MAGIC: "cu
 A2_A3_FAMILIES = ("Ascend910B", "Ascend910_93")
 A5_FAMILIES = ("Ascend950", "Ascend350")
 
-DEVICE_MACHINE = 0x1029  # e_machine
+DEVICE_MACHINE = 0x1029  # This is the ELF header's e_machine in device code.
 
 
 class Target(NamedTuple):
@@ -46,11 +46,11 @@ HOST_IMAGE, HOST_IMAGE_RECORD, HOST_UNLINKED_IMAGE = ".aicore_binary", ".aicoreB
 # The vendor's CMake functions store a version and a count, then a kind, capacity and size before each image.
 CMAKE_IMAGES = ".ascend.kernel."
 CMAKE_HEADER, CMAKE_IMAGE_HEADER = struct.Struct("<II"), struct.Struct("<III")
-CMAKE_MAGICS = (GENERAL_MAGIC, VECTOR_MAGIC, CUBE_MAGIC)  # by kind
+CMAKE_MAGICS = (GENERAL_MAGIC, VECTOR_MAGIC, CUBE_MAGIC)  # An image's kind is an index into these.
 
 # The sections of an image. `<symbol>__` points at a kernel's u32 among the argument sizes.
 ARGUMENT_SIZES, IMAGE_RECORDS, KERNEL_RECORDS = "__CCE_KernelArgSize", ".ascend.meta", ".ascend.meta."
-RECORD_HEADER = struct.Struct("<HH")  # a type and a length
+RECORD_HEADER = struct.Struct("<HH")  # Each record starts with its type and its length.
 MAX_RECORDS_BYTES = 1 << 16
 CORE_RECORD, SYNC_RECORD, KEY_RECORD, ARGUMENTS_RECORD = 1, 2, 14, 16
 U32 = struct.Struct("<I")
@@ -86,7 +86,7 @@ class Function:
     tiling_key: int | None = None
     core: Core | None = None
     argument_bytes: int | None = None
-    has_records: bool = False  # if it has, the runtime takes its core from them and not from the magic
+    has_records: bool = False  # The runtime prefers the core in a kernel's records to that of the magic.
     synchronises_cores: bool = False
 
 
@@ -95,11 +95,11 @@ class Image:
     """Device code, as the runtime takes it."""
 
     code: bytes
-    functions: Mapping[str, Function]  # helpers included
+    functions: Mapping[str, Function]  # These include the compiler's helper functions.
     kernels: tuple[Function, ...]
-    families: tuple[str, ...]  # empty if unknown
+    families: tuple[str, ...]  # This is empty if the image does not say.
     is_linked: bool
-    magic: int | None  # a host file records it
+    magic: int | None  # Only a host file records this.
     is_from_cmake: bool
 
 
@@ -120,7 +120,7 @@ def key_in_name(symbol: str) -> int | None:
 def read_file(path: Path, limit: int) -> bytes:
     """Returns the contents of a regular file of 1 to `limit` bytes."""
     size = path.stat().st_size
-    if not path.is_file():  # reading a pipe would hang
+    if not path.is_file():  # Reading a pipe would hang.
         raise ValueError(f"{path} is not a regular file")
     if not 0 < size <= limit:
         raise ValueError(f"{path} has {size} bytes; expected 1 to {limit}")
@@ -179,7 +179,7 @@ def _image(code: bytes, elf: Elf, magic: int | None = None, *, is_from_cmake: bo
     symbols = {symbol.name: symbol for symbol in elf.symbols() if symbol.name}
     holds_sync_address = SYNC_ADDRESS_IN_IMAGE in _records(elf, IMAGE_RECORDS)
     functions: dict[str, Function] = {}
-    marked = set()  # the functions that the compiler has marked as kernels in some way
+    marked = set()  # The compiler has marked these functions as kernels in some way.
     for symbol in (name for name, each in symbols.items() if each.is_exported_function):
         function = _function(elf, symbol, symbols.get(symbol + "__"), CORE_OF_MAGIC.get(magic, target.core))
         if holds_sync_address:

@@ -29,7 +29,7 @@ class Buffer:
     def __init__(self, device: "Device", shape: tuple[int, ...], dtype: DType) -> None:
         self._device, self._shape, self._dtype = device, shape, dtype
         self._nbytes = math.prod(shape) * dtype.itemsize
-        if self._nbytes > INT64_MAX:  # ctypes would wrap the size
+        if self._nbytes > INT64_MAX:  # ctypes would wrap the size.
             raise MemoryError(f"shape {shape} of {dtype} takes {self._nbytes} bytes, more than exist")
         context = device._context
         with context.bound():
@@ -78,7 +78,7 @@ class Buffer:
         self._device._context.drop(self._memory)
 
     def _address(self) -> int:
-        """Returns the device address, which is good until the caller's turn on the device ends."""
+        """Returns the device address, which is valid only while the caller is inside `Context.bound()`."""
         if self._memory.dropped:
             raise ValueError(f"{self!r} has been closed")
         return self._memory.handle

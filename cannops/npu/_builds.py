@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from cannops._base.errors import NpuUnavailable
+from cannops._base.errors import NpuUnavailable, abridged
 from cannops.npu._arguments import SLOT
 from cannops.npu._binary import (
     A2_A3_FAMILIES,
@@ -85,7 +85,7 @@ def inspect(path: str | os.PathLike[str]) -> list[KernelInfo]:
     image = _device_image(manifest, manifest.read_binary()) if manifest.binary.exists() else None
     family = manifest.family or _family(image)
     if image is not None and image.families and family not in image.families:
-        family = _family(image)  # it lies in another chip's folder
+        family = _family(image)  # It lies in another chip's folder.
     functions, kernels = _functions_by_key(manifest, image), []
     for key, variant in manifest.variants.items():
         function = functions.get(key, Function(variant.name))
@@ -123,7 +123,7 @@ def operator_build(manifest: Manifest, chip: Soc) -> Build:
     if image is not None:
         _check_chip(manifest.binary, image, chip)
         for key, function in functions.items():
-            if not manifest.variants[key].synchronises_cores:  # a mixed build's magic names no one core
+            if not manifest.variants[key].synchronises_cores:  # A mixed build's magic names no one core.
                 _check_core(manifest.path, function, manifest.magic, chip)
     return Build(code, manifest.name, manifest.magic, manifest, functions)
 
@@ -134,12 +134,12 @@ def direct_build(path: Path, chip: Soc, name: str | None, magic: int | None, mix
     A caller who gives `magic` describes the kernel in full: nothing is inferred, and only a contradiction is refused.
     """
     data = read_file(path, MAX_BINARY_BYTES)
-    if name and magic and not data.startswith(ELF_SIGNATURE):  # only the runtime can judge it
+    if name and magic and not data.startswith(ELF_SIGNATURE):  # Only the runtime can judge it.
         return Build(data, registered_name(name), magic, takes_sync_address=mixed)
     images = parse_binary(data, path)
     image, function = _choose([each for each in images if _suits(each, chip)] or images, path, name)
     _check_chip(path, image, chip)
-    is_inferred = magic is None
+    is_inferred = magic is None  # The caller leaves it to the file to describe the kernel.
     if magic is not None:
         _check_core(path, function, magic, chip)
     elif not image.is_linked:
@@ -200,8 +200,8 @@ def _choose(images: Sequence[Image], path: Path, name: str | None) -> tuple[Imag
 
 
 def _listing(kernels: Sequence[tuple[Image, Function]]) -> str:
-    names = ", ".join(kernel.name for _, kernel in kernels[:NAMES_SHOWN])
-    return names + ", ... (see cannops inspect)" if len(kernels) > NAMES_SHOWN else names
+    names = abridged([kernel.name for _, kernel in kernels], NAMES_SHOWN)
+    return f"{names} (see cannops inspect)" if len(kernels) > NAMES_SHOWN else names
 
 
 def _source_name(symbol: str) -> str:
@@ -223,7 +223,7 @@ def _check_core(path: Path, function: Function, magic: int, chip: Soc) -> None:
     """Refuses a magic with which the runtime would queue the kernel for the wrong kind of core."""
     queued_for = CORE_OF_MAGIC.get(magic)
     if queued_for is None and not function.has_records and chip.family in A2_A3_FAMILIES:
-        queued_for = "cube"  # that is what the general magic means when nothing else speaks
+        queued_for = "cube"  # Without records, that is how the runtime reads the general magic.
     if function.core in MAGIC_OF_CORE and queued_for not in (None, function.core):
         right = next(name for name, number in MAGICS.items() if number == MAGIC_OF_CORE[function.core])
         raise NpuUnavailable(

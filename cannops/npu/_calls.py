@@ -1,4 +1,4 @@
-"""Checks a launch's arguments against its build, and says what goes in each slot. No launch would report a misfit."""
+"""Checks a launch's arguments against its build, which the runtime does not, and says what goes in each slot."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +19,7 @@ DeviceArray: TypeAlias = Buffer | DeviceTensor
 # None is a null pointer, a list is passed by its description, and a Parameter by value.
 Argument: TypeAlias = DeviceArray | list[DeviceArray] | Parameter | None
 
-# Their kernels store whole 32-byte blocks, and their operators write through the overflow address.
+# On these chips, kernels store whole 32-byte blocks, and operators write through the overflow address.
 EARLY_FAMILIES = ("Ascend310P", "Ascend910")
 
 
@@ -31,17 +31,16 @@ class Call:
     arguments: Sequence[Argument]
     workspace_sizes: Sequence[int]
     tiling: bytes | None
-    takes_overflow_address: bool  # if not, its slot is null
+    takes_overflow_address: bool  # Without it, the overflow slot is null.
     has_overflow_slot: bool = True
-    initial_values: Mapping[int, bytes] = field(default_factory=dict)  # by position in arguments + workspaces
+    # The keys count the arguments and then the workspaces.
+    initial_values: Mapping[int, bytes] = field(default_factory=dict)
 
 
 def arrays_in(arguments: Sequence[Argument]) -> list[DeviceArray]:
     """Returns the Buffers and tensors among the arguments, those in lists included."""
-    flat = (
-        each for argument in arguments for each in (argument if isinstance(argument, list) else [argument])
-    )
-    return [each for each in flat if isinstance(each, DeviceArray)]
+    lists = (argument if isinstance(argument, list) else [argument] for argument in arguments)
+    return [each for members in lists for each in members if isinstance(each, DeviceArray)]
 
 
 def as_parameter(argument: Argument) -> Parameter:
@@ -67,7 +66,7 @@ def direct_call(
     if tiling is None and any(sizes):
         raise ValueError("without tiling= there is no workspace slot; pass a Buffer as an argument")
     for array in arrays_in(arguments):
-        _check_tensor(array, chip, declared_format=None, is_written=True)  # nothing says which are outputs
+        _check_tensor(array, chip, declared_format=None, is_written=True)  # Nothing says which are outputs.
 
     is_early_operator = tiling is not None and chip.family in EARLY_FAMILIES
     given = _arguments.size_of([as_parameter(each) for each in arguments])
@@ -76,7 +75,7 @@ def direct_call(
     hidden = SLOT if is_early_operator or build.may_declare_overflow_address else 0
     declared = function.argument_bytes
     takes_sync_address = build.takes_sync_address
-    if takes_sync_address is None:  # some mixed kernels have no such argument, and then no room for it
+    if takes_sync_address is None:  # Some mixed kernels have no such argument, and then no room for it.
         takes_sync_address = declared is None or given + hidden < declared
     takes_sync_address = takes_sync_address and chip.family in A2_A3_FAMILIES
     hidden += SLOT * takes_sync_address
@@ -95,17 +94,18 @@ def takes_tiling_by_pointer(
     function = build.functions.get(0, Function(build.name))
     if function.argument_bytes is None or needs_workspace:
         return needs_workspace
-    # What is left of its arguments, with and without each hidden one that it may have.
+    # These bytes may follow the tensors, depending on which of its hidden arguments the kernel really has.
     hidden = (build.takes_sync_address is not False) + build.may_declare_overflow_address
-    rooms = {function.argument_bytes - SLOT * (tensors + count) for count in range(hidden + 1)}
+    remainders = {function.argument_bytes - SLOT * (tensors + count) for count in range(hidden + 1)}
     size = _arguments.size_of([tiling])
     # Where both would fit, a key in the name tells an operator's binary.
     is_operator = function.tiling_key is not None and not build.may_declare_overflow_address
-    if 2 * SLOT in rooms and (is_operator or size not in rooms):
+    if 2 * SLOT in remainders and (is_operator or size not in remainders):
         return True
-    if is_operator and 3 * SLOT in rooms and chip.family in EARLY_FAMILIES:  # with its overflow address
+    if is_operator and 3 * SLOT in remainders and chip.family in EARLY_FAMILIES:
+        # The third slot is the overflow address.
         return True
-    if size not in rooms and 0 not in rooms:
+    if size not in remainders and 0 not in remainders:
         raise NpuUnavailable(
             f"{build.name} takes {function.argument_bytes} bytes of arguments, which is not {tensors} tensors "
             f"and then a tiling of {len(tiling.data)} bytes, or a workspace and a tiling pointer; use launch"
@@ -190,7 +190,7 @@ def _workspace_sizes(
 
 
 def _check_tensor(array: Any, chip: Soc, declared_format: str | None, *, is_written: bool) -> None:
-    """Checks what a Buffer always has: the kernel's format, and room for its last store."""
+    """Checks that a torch_npu tensor has the kernel's format and room for its last store, as every Buffer has."""
     if isinstance(array, DeviceTensor):
         array.check_format(declared_format)
         if is_written:

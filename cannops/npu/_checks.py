@@ -1,4 +1,4 @@
-"""Checks arguments, and that a plan, a build and a chip fit each other. No launch would report a misfit."""
+"""Checks arguments, and that a plan, a build and a chip fit each other. The runtime checks none of this."""
 
 from collections.abc import Sequence
 from typing import Any

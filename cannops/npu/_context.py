@@ -26,7 +26,7 @@ FILL_CHUNK_BYTES = 1 << 24
 class Resource(weakref.ref[object]):
     """A handle from the runtime. It is a weak reference to its owner, and is dropped when the owner dies."""
 
-    cell: _acl.Handle  # the runtime writes the handle here
+    cell: _acl.Handle  # The runtime writes the handle here.
     claim: _acl.Claim
     dropped = False
 
@@ -47,12 +47,13 @@ class Context:
         self.index = index
         self.closed = False
         self.fault: NpuError | None = None
-        self.foreign_launches = 0  # how many have gone to PyTorch's streams
+        self.foreign_launches = 0  # This counts the launches on PyTorch's streams.
         self._timeout_ms = timeout_ms
         self._lock = threading.RLock()
         self._device = _acl.Claim(acl, "aclrtResetDevice", index)
         self._handle: int | None = None
-        self._owned: dict[int, Resource] = {}  # by id, in the order of their making
+        # The keys are ids, in the order in which the resources were made.
+        self._owned: dict[int, Resource] = {}
         self._dropped: deque[Resource] = deque()
         self._busy_streams: set[int] = set()
         self._stream = self.reserve(self, "aclrtDestroyStream")
@@ -70,8 +71,8 @@ class Context:
 
     @contextmanager
     def bound(self) -> Iterator[None]:
-        """Takes the device's turn, with its context current. The thread then gets its own context back."""
-        self.acl.refuse_if_inherited()  # before the lock, which may have been held at the fork
+        """Locks the device and makes its context current. Afterwards the thread gets its own context back."""
+        self.acl.refuse_if_inherited()  # This comes before the lock, which may have been held at the fork.
         with self._lock:
             if self.closed:
                 raise ValueError(f"NPU {self.index} has been closed, with its buffers and kernels")
@@ -105,7 +106,7 @@ class Context:
         return resource
 
     def drop(self, resource: Resource) -> None:
-        """Gives a resource up between other threads' turns. It is released at once unless a kernel runs."""
+        """Gives a resource up, once no other thread uses the device. It is released at once unless a kernel runs."""
         if self.acl.inherited:
             resource.dropped = True
             return

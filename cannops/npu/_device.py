@@ -28,7 +28,7 @@ from cannops.tiling.soc import Soc
 
 
 def is_available() -> bool:
-    """Whether the Ascend runtime starts and sees an NPU. When it is False, `Device()` raises the reason.
+    """Returns whether the Ascend runtime starts and sees an NPU. When it is False, `Device()` raises the reason.
 
     >>> npu.is_available()
     True
@@ -103,9 +103,8 @@ class Device:
         """
         host = as_array(array, "array")
         with self._context.bound(), ExitStack() as undo:
-            buffer = undo.enter_context(
-                self.empty(host.shape, as_dtype(host.dtype, "array's dtype", SCALARS))
-            )
+            dtype = as_dtype(host.dtype, "array's dtype", SCALARS)
+            buffer = undo.enter_context(self.empty(host.shape, dtype))
             self._context.copy_to_device(buffer._address(), np.asarray(host, buffer.dtype, order="C"))
             undo.pop_all()
         return buffer
@@ -169,7 +168,7 @@ class Device:
             work()
             if context.foreign_launches != launches_elsewhere:
                 raise ValueError("work launched on PyTorch's stream; time that with torch.npu.Event")
-            with context.bound():  # `work` may have closed the device, or moved the thread to another
+            with context.bound():  # `work` may have closed the device, or moved the thread to another.
                 acl.call("aclrtRecordEvent", events[1], context.stream())
                 context.wait()
                 return float(acl.fetch("aclrtEventElapsedTime", ..., *events))
@@ -253,7 +252,7 @@ _opening = threading.RLock()  # On Python 3.14 a Ctrl-C at the start of `with` c
 
 def shared_device(index: int) -> Device:
     """Returns the Device behind device="npu". It stays open, with its kernels, and is replaced after a fault."""
-    key = (_acl.runtime(), index)  # in a forked child this raises, before the lock is touched
+    key = (_acl.runtime(), index)  # In a forked child this raises, before the lock is touched.
     with _opening:
         if key in _shared and _shared[key]._context.fault:
             _shared.pop(key)._context.close_quietly()

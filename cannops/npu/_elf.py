@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 ELF_SIGNATURE = b"\x7fELF"
 
-MAX_SYMBOLS = 1 << 17  # of those that are not local; a kernel has at most four
-MAX_NAME_BYTES = 4096  # the runtime's own limit
-MAX_ALL_NAMES_BYTES = 1 << 26  # names may overlap, so a small file could unfold into gigabytes of them
+MAX_SYMBOLS = 1 << 17  # Local symbols do not count. A kernel has at most four others.
+MAX_NAME_BYTES = 4096  # This is the runtime's own limit.
+MAX_ALL_NAMES_BYTES = 1 << 26  # Names may overlap, so a small file could unfold into gigabytes of them.
 
 
 class Symbol(NamedTuple):
@@ -34,7 +34,7 @@ class Elf:
         if file.elfclass != 64 or not file.little_endian:
             raise ValueError("it is not a 64-bit little-endian ELF file")
         self._data, self._structs = memoryview(data), file.structs
-        self.machine: int | str = file["e_machine"]  # pyelftools names the ones that it knows
+        self.machine: int | str = file["e_machine"]  # pyelftools names the ones that it knows.
         self.flags: int = file["e_flags"]
         self.is_linked: bool = file["e_type"] != "ET_REL"
 
@@ -56,7 +56,7 @@ class Elf:
         if index is None:
             raise ValueError("it has no symbol table, so it may have been stripped")
         header, row = self._headers[index], self._structs.Elf_Sym
-        table = self._contents(index)[header["sh_info"] * row.sizeof() :]  # the local ones come first
+        table = self._contents(index)[header["sh_info"] * row.sizeof() :]  # The local ones come first.
         if len(table) > MAX_SYMBOLS * row.sizeof():
             raise ValueError(f"it has more than {MAX_SYMBOLS} global symbols")
         names = bytes(self._contents(header["sh_link"]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cannops._base.arrays import as_array
-from cannops._base.dtypes import INT64_MAX, SCALARS, Array, DType
+from cannops._base.dtypes import INT64_MAX, SCALARS, UINT64_MAX, Array, DType
 from cannops._base.errors import NpuError, NpuUnavailable
 from cannops._specs import spec_of, spec_of_build
 from cannops._specs.spec import KernelSpec
@@ -27,7 +27,7 @@ from cannops.tiling.structs import Struct
 if TYPE_CHECKING:
     from cannops.npu._device import Device
 
-MAX_DYNAMIC_UB = 229376  # for a SIMT kernel of the 950
+MAX_DYNAMIC_UB = 224 << 10  # A SIMT kernel on the 950 may ask for this many bytes of local memory.
 OVERFLOW_STATUS_BYTES = 32
 BYTE = np.dtype("uint8")
 
@@ -75,7 +75,7 @@ class Kernel:
         self._check_plan(plan)
         bound: list[Any] = spec.bind_inputs(plan, inputs, self._as_input, _to_host)
         tensor = _first_tensor(bound)
-        # One turn for it all, so that a fault is raised by the call that caused it.
+        # The device stays locked throughout, so that a fault is raised by the call that caused it.
         with device._context.bound(), ExitStack() as temporaries, ExitStack() as results:
             arguments: list[Any] = []
             for each in bound:
@@ -133,7 +133,7 @@ class Kernel:
         """
         build, chip, context = self._build, self._device.soc, self._device._context
         block_dim = checked_int(block_dim, "block_dim", 1, MAX_BLOCK_DIM)
-        key = checked_int(tiling_key, "tiling_key", 0, 2**64 - 1)
+        key = checked_int(tiling_key, "tiling_key", 0, UINT64_MAX)
         given_sizes = workspace_size if isinstance(workspace_size, list | tuple) else [workspace_size]
         sizes = [checked_int(size, "workspace_size", 0, INT64_MAX) for size in given_sizes]
         attributes = self._attributes(block_dim, schedule_mode, local_memory_size)
@@ -150,17 +150,15 @@ class Kernel:
             function = self._function(key)
             tensor = _first_tensor(_calls.arrays_in(call.arguments))
             # Closing a workspace leaves it allocated until the kernel has ended.
-            slots = [
-                *call.arguments,
-                *(self._workspace(n, tensor, temporaries) for n in call.workspace_sizes),
-            ]
+            workspaces = [self._workspace(size, tensor, temporaries) for size in call.workspace_sizes]
+            slots = [*call.arguments, *workspaces]
             packed = _arguments.pack(self._parameters(call, slots))
             # The runtime writes the placeholders' addresses into this buffer, so it cannot be `bytes`.
             data = ctypes.create_string_buffer(packed.data, len(packed.data))
             placeholders, count = _acl.placeholders(packed.placeholders), len(packed.placeholders)
 
             torch_stream = None if tensor is None else tensor.current_stream()
-            with context.bound():  # PyTorch may have moved the thread to its own current device
+            with context.bound():  # PyTorch may have moved the thread to its own current device.
                 stream = self._prepare_stream(torch_stream, call, slots)
                 context.acl.call(
                     "aclrtLaunchKernelWithHostArgs",
@@ -184,7 +182,7 @@ class Kernel:
             raise NpuUnavailable(f"{plan.op} is an operator build; load its manifest, not the bare binary")
 
     def _as_input(self, given: Any, operand: Operand) -> DeviceArray | Array | Absent:
-        if given is None and self._build.manifest is not None:  # which then says whether it may be absent
+        if given is None and self._build.manifest is not None:  # The manifest says whether it may be absent.
             return Absent(operand.shape, operand.dtype)
         if is_device_tensor(given):
             tensor = DeviceTensor(given, operand.name, self._device.index)
@@ -219,7 +217,7 @@ class Kernel:
         together = checked_int(schedule_mode, "schedule_mode", 0, 1)
         if together and block_dim > chip.vector_cores:
             raise ValueError(f"{block_dim} blocks can never start together on {chip.vector_cores} cores")
-        if together or self._build.manifest is not None:  # an operator's tiling always decides
+        if together or self._build.manifest is not None:  # An operator's tiling always decides.
             attributes[_acl.LAUNCH_SCHEDULE_MODE] = together
         limit = MAX_DYNAMIC_UB if chip.family in A5_FAMILIES else 0
         if dynamic_ub := checked_int(local_memory_size, "local_memory_size", 0, limit):
@@ -254,10 +252,10 @@ class Kernel:
         return cleanup.enter_context(self._device.empty(shape, dtype))
 
     def _workspace(self, size: int, tensor: DeviceTensor | None, cleanup: ExitStack) -> DeviceArray | None:
+        if not size:
+            return None
         try:
-            return (
-                self._allocate("workspace", (size,), BYTE, beside=tensor, cleanup=cleanup) if size else None
-            )
+            return self._allocate("workspace", (size,), BYTE, beside=tensor, cleanup=cleanup)
         except NpuError as error:
             if error.code == _acl.OUT_OF_MEMORY and self._spec.workspace_advice:
                 raise NpuUnavailable(
@@ -278,9 +276,8 @@ class Kernel:
         if call.takes_overflow_address and self._overflow_status is None:
             self._overflow_status = self._device.to_device(np.zeros(OVERFLOW_STATUS_BYTES, BYTE))
         if call.has_overflow_slot:
-            parameters.append(
-                _calls.as_parameter(self._overflow_status if call.takes_overflow_address else None)
-            )
+            status = self._overflow_status if call.takes_overflow_address else None
+            parameters.append(_calls.as_parameter(status))
         return parameters
 
     def _prepare_stream(self, torch_stream: int | None, call: Call, slots: Sequence[Argument]) -> int:
@@ -292,7 +289,7 @@ class Kernel:
 
         if call.initial_values:
             claim_stream()
-            context.wait()  # a copy would overtake the earlier work on this memory
+            context.wait()  # A copy would overtake the earlier work on this memory.
             for slot, element in call.initial_values.items():
                 for array in _calls.arrays_in([slots[slot]]):
                     context.fill(array._address(), array._nbytes, element)

@@ -34,7 +34,7 @@ MAGICS = {
     "RT_DEV_BINARY_MAGIC_ELF_AICUBE": CUBE_MAGIC,
 }
 CORES: dict[str, Core] = {"VectorCore": "vector", "AIV": "vector", "CubeCore": "cube", "AIC": "cube"}
-# What a key may say for itself, in place of the whole build.
+# A tiling key's entry may override these members of the whole manifest. "taskRation" is the vendor's spelling.
 VARIANT_FIELDS = ("coreType", "kernelType", "taskRation", "magic", "workspace", "parameters")
 # On a 310P these run on the AI cores and the separate vector cores at once, which takes two launches.
 TWO_LAUNCH_CORE_TYPES = ("MIX_AICORE", "MIX_VECTOR_CORE")
@@ -43,12 +43,12 @@ FAMILY_OF_FOLDER = {
     f"ascend{name.lower()}": f"Ascend{name}"
     for name in ["310B", "310P", "350", "910", "910B", "910_93", "950"]
 }
-FOLDER_SUFFIX = "_apt"  # the vendor installs many kernels of the 950 in a folder <op>_apt
+FOLDER_SUFFIX = "_apt"  # The vendor installs many kernels of the 950 in a folder <op>_apt.
 
 MAX_MANIFEST_BYTES = 16 << 20
-MAX_LENGTHS: dict[type, int] = {str: 4096, list: 1 << 16}  # of the members that are read
+MAX_LENGTHS: dict[type, int] = {str: 4096, list: 1 << 16}  # These apply only to the members that are read.
 MAX_WORKSPACES = 64
-TILING_SIZE_EXCESS = 8  # opParaSize is the tiling's size plus this
+TILING_SIZE_EXCESS = 8  # The manifest's opParaSize is the tiling's size plus this.
 
 
 class Variant(NamedTuple):
@@ -57,7 +57,8 @@ class Variant(NamedTuple):
     name: str
     core: Core
     synchronises_cores: bool
-    workspace_counts: tuple[int, ...]  # more than one if the manifest leaves it open; the likelier is first
+    # There are several if the manifest leaves the count open, the likelier first.
+    workspace_counts: tuple[int, ...]
     needs_two_launches: bool
 
 
@@ -71,12 +72,13 @@ class Manifest:
     name: str
     magic: int
     variants: Mapping[int, Variant]
-    has_keys: bool  # if not, its one kernel is found by name, and stands under key 0
-    tiling_size: int  # the largest, if the keys have different structs
+    has_keys: bool  # Without keys, its one kernel is found by name and stored under key 0.
+    tiling_size: int  # If the keys have different structs, this is the largest.
     tensors: tuple[TensorParameter, ...]
-    initial_values: Mapping[int, bytes]  # by slot, among tensors and workspaces: the element to fill it with
+    # Each slot listed here, a tensor's or a workspace's, is first filled with its element.
+    initial_values: Mapping[int, bytes]
     takes_overflow_address: bool
-    why_unlaunchable: str | None  # the rest of a sentence that names the file
+    why_unlaunchable: str | None  # This is the rest of a sentence that names the file.
 
     @property
     def keys(self) -> Set[int] | None:
@@ -135,6 +137,7 @@ def parse_manifest(record: Any, path: Path) -> Manifest:
                 f"'opParaSize' must be at least {TILING_SIZE_EXCESS}, got {record['opParaSize']}"
             )
     entries = _field(record, "kernelList", list, [])
+    variants = {_tiling_key(entry): _variant(entry, record) for entry in entries}
     # An element that is 0 or 1 is the old way to say whether to clear that tensor.
     parameters = enumerate(_field(record, "parameters", list, []))
     return Manifest(
@@ -143,8 +146,7 @@ def parse_manifest(record: Any, path: Path) -> Manifest:
         sha256=_field(record, "sha256", str).lower(),
         name=_field(record, "kernelName", str),
         magic=MAGICS[magic],
-        variants={_tiling_key(entry): _variant(entry, record) for entry in entries}
-        or {0: _variant(record, record)},
+        variants=variants or {0: _variant(record, record)},
         has_keys=bool(entries),
         tiling_size=tiling_size,
         tensors=tensors,
@@ -167,7 +169,7 @@ def _field(record: Any, name: str, kind: type[T], default: T | None = None) -> T
         raise ValueError(f"{name!r} must be of type {kind.__name__}, got {reprlib.repr(value)}")
     if isinstance(value, str | list) and len(value) > (limit := MAX_LENGTHS[kind]):
         raise ValueError(f"{name!r} has a length of {len(value)}; the most that is read is {limit}")
-    if isinstance(value, str) and not value.isprintable():  # it may become a file's name or a C string
+    if isinstance(value, str) and not value.isprintable():  # It may become a file's name or a C string.
         raise ValueError(f"{name!r} must be printable text, got {reprlib.repr(value)}")
     return value
 
@@ -185,7 +187,7 @@ def _why_unlaunchable(record: dict[str, Any]) -> str | None:
 
 def _tiling_key(entry: Any) -> int:
     name = _field(entry, "kernelName", str)
-    if (key := key_in_name(name)) is not None:  # the runtime goes by the name too; the field is often absent
+    if (key := key_in_name(name)) is not None:  # The runtime goes by the name too; the field is often absent.
         return key
     if (key := _field(entry, "tilingKey", int, -1)) not in range(2**64):
         raise ValueError(f"the kernel name {reprlib.repr(name)} does not end in a tiling key")
@@ -209,13 +211,12 @@ def _variant(entry: dict[str, Any], record: dict[str, Any]) -> Variant:
         each.get("coreType") == "MIX" or _field(each, "intercoreSync", int, 0) == 1
         for each in (record, entry)
     )
+    is_mixed_alone = core_type == "MIX" and record.get("coreType") != "MIX"
     return Variant(
         name=registered_name(_field(entry, "kernelName", str)),
         core=core,
         synchronises_cores=synchronises,
-        workspace_counts=_workspace_counts(
-            merged, is_mixed_alone=core_type == "MIX" != record.get("coreType")
-        ),
+        workspace_counts=_workspace_counts(merged, is_mixed_alone=is_mixed_alone),
         needs_two_launches=_field(merged, "kernelType", str, core_type) in TWO_LAUNCH_CORE_TYPES,
     )
 
@@ -230,13 +231,13 @@ def _workspace_counts(record: dict[str, Any], *, is_mixed_alone: bool) -> tuple[
     # The vendor's tools always write the parameters, so a manifest without them is a user's summary.
     if record.get("parameters") is None:
         return (1, 0)
-    return (0, 1) if is_mixed_alone else (0,)  # for a mixed key among others, its tiling decides
+    return (0, 1) if is_mixed_alone else (0,)  # For a mixed key among others, its tiling decides.
 
 
 def _tensors(record: dict[str, Any]) -> tuple[TensorParameter, ...]:
     """Returns the inputs and then the outputs."""
     support = record["supportInfo"]
-    modes = support | record  # they are written in either place, or both
+    modes = support | record  # They are written in either place, or both.
     folds_lists = modes.get("dynamicParamMode") == "folded_with_desc"
     tensors = []
     for side, mode in ("input", "optionalInputMode"), ("output", "optionalOutputMode"):
@@ -288,7 +289,7 @@ def _initial_value(parameter: Any) -> bytes:
     try:
         if dtype.kind in "iu" and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
             raise problem
-        with np.errstate(over="ignore"):  # the largest float32 is written with too few digits
+        with np.errstate(over="ignore"):  # The largest float32 is written with too few digits.
             return np.array(value if dtype.kind in "iu" else float(value), dtype).tobytes()
     except OverflowError:
         raise problem from None

@@ -57,9 +57,8 @@ def kernel_folders(spec: KernelSpec, chip: Soc) -> Iterator[Path]:
     family, names = str(chip.family).lower(), (spec.folder_name, spec.folder_name + FOLDER_SUFFIX)
     for root in path_list("CANNOPS_KERNEL_PATH"):
         yield root
-        yield from (
-            parent / name for parent in (root, root / family, root / KERNELS / family) for name in names
-        )
+        for parent in root, root / family, root / KERNELS / family:
+            yield from (parent / name for name in names)
     yield from (parent / name for parent in operator_parents(spec, chip) for name in names)
 
 
@@ -80,7 +79,7 @@ def find_build(plan: LaunchPlan, chip: Soc) -> Build:
             check_build(manifest, plan)
             return build
         except _signature.Mismatch:
-            continue  # each combination of dtypes has a build of its own
+            continue  # Each combination of dtypes has a build of its own.
         except (OSError, ValueError, NpuUnavailable) as error:
             reasons.append(str(error))
     dtypes = ", ".join(operand.dtype.name for operand in operands)

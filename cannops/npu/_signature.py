@@ -14,7 +14,7 @@ class Declared(NamedTuple):
     """One tensor, as a manifest describes it."""
 
     dtype: str
-    format: str | None  # None if the kernel takes any plain one
+    format: str | None  # None if the kernel takes any plain one.
     takes_any_dtype_of_its_width: bool
 
     def accepts(self, dtype: DType) -> bool:
@@ -38,9 +38,11 @@ class TensorParameter:
 
     name: str
     is_output: bool
-    members: tuple[Declared, ...]  # none if the kernel was built without it, and several only in a list
+    # There are none if the kernel was built without it, and several only in a list.
+    members: tuple[Declared, ...]
     is_list: bool = False
-    is_folded: bool = False  # a list of any length, passed as one pointer to its shapes and addresses
+    # A folded list has any length, and is passed as one pointer to its shapes and addresses.
+    is_folded: bool = False
     is_optional: bool = False
     is_null_when_absent: bool = False
 
@@ -62,7 +64,7 @@ class TensorParameter:
 
 class Match(NamedTuple):
     parameter: TensorParameter
-    tensors: Sequence[Any]  # none if it is absent
+    tensors: Sequence[Any]  # There are none if the parameter is absent.
 
 
 class Mismatch(Exception):
@@ -108,10 +110,10 @@ def _check(parameter: TensorParameter, tensors: Sequence[Any]) -> None:
     name, members = parameter.name, parameter.members
     if not tensors:
         if members and not parameter.is_null_when_absent:
-            advice = ", and needs it; load the build whose manifest has null there"
-            raise Mismatch(
-                f"it was built with {name}{advice}" if parameter.is_optional else f"{name} is required"
-            )
+            if not parameter.is_optional:
+                raise Mismatch(f"{name} is required")
+            advice = "load the build whose manifest has null there"
+            raise Mismatch(f"it was built with {name}, and needs it; {advice}")
         return
     if not members:
         raise Mismatch(f"it was built without {name}, which must be None")

@@ -47,9 +47,8 @@ class DeviceTensor:
     def new_empty(self, shape: tuple[int, ...], dtype: DType, name: str) -> "DeviceTensor":
         """Returns a tensor from PyTorch's allocator, which reuses its memory only later on the same stream."""
         torch, device = sys.modules["torch"], self.tensor.device
-        return DeviceTensor(
-            torch.empty(shape, dtype=getattr(torch, dtype.name), device=device), name, device.index
-        )
+        tensor = torch.empty(shape, dtype=getattr(torch, dtype.name), device=device)
+        return DeviceTensor(tensor, name, device.index)
 
     def current_stream(self) -> int:
         """Returns PyTorch's stream, once all that PyTorch has queued is on it. Call it just before a launch."""

@@ -43,7 +43,7 @@ def assert_close(
       largest absolute error 4 at [1]: got 5004, expected 5000
       largest relative error 0.0008 at [1]: got 5004, expected 5000
     """
-    __tracebackhide__ = True  # pytest then points at the caller
+    __tracebackhide__ = True  # pytest then points at the caller.
     rule = chosen_rule(Tolerance(ulp, rtol, atol), vendor_eps)
     actual, expected = (each.to_array() if isinstance(each, Tile) else each for each in (actual, expected))
     got = as_array(actual, "actual")

@@ -96,7 +96,7 @@ class Case:
     def sample_inputs(self) -> list[Array]:
         """Returns the inputs that the seed gives."""
         for _, shape, dtype in (*self.subject.inputs, *self.subject.outputs):
-            allocate(shape, dtype)  # a prompt MemoryError, before any is filled
+            allocate(shape, dtype)  # This raises a MemoryError before any time is spent on filling one.
         return self.subject.sample_inputs(np.random.default_rng(self.seed))
 
     def input_files(self, folder: Path) -> list[Path]:
@@ -106,7 +106,11 @@ class Case:
     def defining_files(self, folder: Path) -> list[Path]:
         """Returns every name in `folder` that says what the case is, which is all but those of its outputs."""
         arrays = [*self.names.golden, *self.names.inputs]
-        return [folder / MANIFEST, folder / TILING, *(p for name in arrays for p in spellings(folder / name))]
+        return [
+            folder / MANIFEST,
+            folder / TILING,
+            *(p for name in arrays for p in bin_and_npy(folder / name)),
+        ]
 
     def read_inputs(self, paths: Sequence[Path]) -> list[Array]:
         """Reads one file per input. Empty inputs at the end, which absent weights are, need none."""
@@ -132,7 +136,7 @@ class Case:
         self._refuse_clashing_names()
         # Old outputs go too: they would be compared with the wrong golden files.
         own_files = [folder / name for name in (MANIFEST, *self.names.inputs, *self.names.golden, TILING)]
-        own_files += [path for name in self.names.outputs for path in spellings(folder / name)]
+        own_files += [path for name in self.names.outputs for path in bin_and_npy(folder / name)]
         existing = list(filter(os.path.lexists, own_files))
         if existing and not overwrite:
             raise FileExistsError(
@@ -145,7 +149,7 @@ class Case:
         if self.subject.plan is not None:
             arrays[TILING] = np.frombuffer(self.subject.plan.tiling, np.uint8)
         new = [(folder / name, array_contents(folder / name, array)) for name, array in arrays.items()]
-        # The manifest goes first and comes last, so a folder that a crash left half replaced is no case.
+        # The manifest is removed first and written last, so a half replaced folder is never taken for a case.
         new.append((folder / MANIFEST, self._manifest().encode()))
         write_files(new, remove=existing, folder=folder)
         return [path for path, _ in new]
@@ -183,7 +187,7 @@ class Case:
         text = files.read_small_file(path)
         with files.naming_file(path):
             body = files.load_document(text, FORMAT, _KEYS_BY_VERSION)
-            if "output" in body:  # version 1
+            if "output" in body:  # The manifest has version 1.
                 body |= {"outputs": [body["output"]], "tolerances": [body["tolerance"]]}
             case = cls.of(_stored_subject(body))
             if "files" in body:
@@ -214,9 +218,8 @@ def _stored_subject(body: dict[str, Any]) -> Subject:
         raise ValueError("outputs is empty")
     elif issubclass(kind := UNPLANNED[op], TileSubject):
         row = BY_NAME[op]
-        tile = files.checked_object(
-            body["tile"], "tile", ("order", "fractal_size", "valid", *settings_of(row))
-        )
+        keys = ("order", "fractal_size", "valid", *settings_of(row))
+        tile = files.checked_object(body["tile"], "tile", keys)
         main = next((each for each in inputs if each.name == main_tile(row)), outputs[0])
         subject = kind(op, main.shape, main.dtype, **tile)
     else:
@@ -229,14 +232,14 @@ def _stored_subject(body: dict[str, Any]) -> Subject:
     return subject
 
 
-def spellings(raw: Path) -> tuple[Path, Path]:
-    """The two names that an array of a case may have: NAME.bin, and NAME.npy, which may stand in for it."""
+def bin_and_npy(raw: Path) -> tuple[Path, Path]:
+    """Returns the two names that an array of a case may have: NAME.bin, and NAME.npy, which may stand in for it."""
     return raw, raw.with_suffix(".npy")
 
 
 def stored_file(raw: Path) -> Path:
-    """Whichever of an array's two names is in use."""
-    raw, npy = spellings(raw)
+    """Returns whichever of an array's two names is in use."""
+    raw, npy = bin_and_npy(raw)
     if raw.exists() and npy.exists():
         raise ValueError(f"both {raw} and {npy} exist; remove the one that is not meant")
     return npy if npy.exists() else raw

@@ -20,19 +20,20 @@ import numpy as np
 
 from cannops._base.arrays import as_array
 from cannops._base.checks import checked_shape
-from cannops._base.dtypes import BFLOAT16, INT64_MAX, Array, DType, native
+from cannops._base.dtypes import BFLOAT16, Array, DType, native
 from cannops._base.extras import import_extra
-from cannops._base.memory import allocate
+from cannops._base.memory import allocate, is_addressable
 from cannops.testing import streams
 from cannops.testing.measures import COMPARABLE
 from cannops.testing.verdict import CHUNK
 from cannops.tiling.dumps.tensors import PRINT_ERROR, DumpedTensor, read_tensors
 
-NPY_HEADER_BYTES = 16384  # more than NumPy accepts
-MAX_NESTING = 32  # of the dicts and lists in a .pt file
+NPY_HEADER_BYTES = 16384  # NumPy accepts no header this long.
+MAX_NESTING = 32  # The dicts and lists in a .pt file may nest this deep.
+MAX_REASON_LENGTH = 300  # Another library's error message is cut to this.
 TEXT_SUFFIXES = (".txt", ".log")
-SEARCHED_BYTES = 1 << 20  # of a file with an unknown suffix, for a DumpTensor header
-SAFE_TORCH = (2, 6)  # before this version, a crafted file ran code in spite of weights_only (CVE-2025-32434)
+SEARCHED_BYTES = 1 << 20  # This much of a file with an unknown suffix is searched for a DumpTensor header.
+SAFE_TORCH = (2, 6)  # Before this version, a crafted file ran code in spite of weights_only (CVE-2025-32434).
 
 # The start of a zip archive, of a pickle, or of safetensors' length and JSON.
 _SIGNATURE = re.compile(rb"PK[\3\5][\4\6]|\x80[\2-\5]|.{4}\0{4}\{", re.DOTALL)
@@ -52,7 +53,7 @@ _SAFETENSORS_DTYPES = {
 }
 # np.save writes these codes for two of ml_dtypes' types, and NumPy cannot read them back.
 _UNREADABLE_NPY_CODES = {b"'<f1'": "float8_e5m2", b"'<c4'": "complex32"}
-UNNAMED_BYTE = np.dtype("V1")  # all that .npy records of the other 8-bit floats
+UNNAMED_BYTE = np.dtype("V1")  # A .npy file records only this of the other 8-bit floats.
 
 
 class StoredArray(NamedTuple):
@@ -68,14 +69,14 @@ Listing: TypeAlias = Mapping[str, Callable[[], StoredArray]]
 
 
 def list_arrays(path: Path) -> Listing | None:
-    """The arrays of a file, or None if it is headerless."""
+    """Returns the arrays of a file, or None if it is headerless."""
     suffix = path.suffix.lower()
     if suffix == ".bin":
         return None
     with path.open("rb") as file:
         head = file.read(SEARCHED_BYTES)
     is_text = head.isascii() and b"\0" not in head
-    if suffix in READERS:  # `run` writes headerless files under any name but .npy
+    if suffix in READERS:  # `run` writes headerless files under any name but .npy.
         return READERS[suffix](path) if suffix == ".npy" or is_text or _SIGNATURE.match(head) else None
     if suffix in TEXT_SUFFIXES or b"DumpTensor" in head:
         if tensors := read_tensors(path):
@@ -86,7 +87,7 @@ def list_arrays(path: Path) -> Listing | None:
 
 
 def flat_array(path: Path, offset: int, shape: tuple[int, ...], dtype: DType) -> StoredArray:
-    """An array that lies in C order from byte `offset` of a file."""
+    """Returns an array that lies in C order from byte `offset` of a file."""
 
     def pieces() -> Iterator[Array]:
         with path.open("rb") as file:
@@ -108,22 +109,21 @@ def _in_memory(array: Array, storage_error: float = 0.0) -> StoredArray:
 
 @contextlib.contextmanager
 def _parsing(kind: str) -> Iterator[None]:
-    """Other libraries' parsers raise errors of any class for a damaged file."""
+    """Turns whatever another library's parser raises for a damaged file into a ValueError."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     except Exception as error:
-        raise ValueError(
-            f"it is not a {kind} file, or is damaged: {str(error)[:300] or repr(error)}"
-        ) from None
+        reason = str(error)[:MAX_REASON_LENGTH] or repr(error)
+        raise ValueError(f"it is not a {kind} file, or is damaged: {reason}") from None
 
 
 class _NpyHeader(NamedTuple):
     shape: tuple[int, ...]
     dtype: DType
     is_transposed: bool
-    length: int
+    data_offset: int
 
 
 def _read_npy_header(head: bytes, file_length: int) -> _NpyHeader:
@@ -140,12 +140,12 @@ def _read_npy_header(head: bytes, file_length: int) -> _NpyHeader:
         shape, fortran_order, dtype = read_header(header)
     if named is not None:
         dtype = named
-    elif dtype == np.dtype("V2"):  # all that .npy records of bfloat16
+    elif dtype == np.dtype("V2"):  # A .npy file records only this of bfloat16.
         dtype = BFLOAT16
     if dtype.hasobject:
         raise TypeError("it holds Python objects, which are never loaded; save an array of numbers")
     shape = checked_shape(shape, "its shape")
-    if math.prod(filter(None, shape)) * dtype.itemsize > INT64_MAX:  # NumPy refuses even an empty array then
+    if not is_addressable(shape, dtype):
         raise ValueError(f"it has shape {shape}, which is more than can be addressed")
     check_length(file_length - header.tell(), shape, dtype)
     return _NpyHeader(shape, dtype, fortran_order and len(shape) > 1 and 0 not in shape, header.tell())
@@ -153,9 +153,8 @@ def _read_npy_header(head: bytes, file_length: int) -> _NpyHeader:
 
 def _list_npy(path: Path) -> Listing:
     with path.open("rb") as file:
-        shape, dtype, is_transposed, offset = _read_npy_header(
-            file.read(NPY_HEADER_BYTES), path.stat().st_size
-        )
+        head = file.read(NPY_HEADER_BYTES)
+    shape, dtype, is_transposed, offset = _read_npy_header(head, path.stat().st_size)
     stored = flat_array(path, offset, shape, dtype)
     if is_transposed:
         stored = stored._replace(pieces=lambda: streams.pieces_of_fortran_file(path, offset, shape, dtype))
@@ -189,7 +188,7 @@ def _npz_array(path: Path, member: zipfile.ZipInfo) -> StoredArray:
 
 
 def read_whole(stored: StoredArray) -> Array:
-    """All the elements, as a flat array."""
+    """Returns all the elements, as a flat array."""
     whole, filled = allocate((math.prod(stored.shape),), stored.dtype), 0
     for piece in stored.pieces():
         whole[filled : filled + piece.size] = piece
@@ -229,7 +228,7 @@ def _list_torch(path: Path) -> Listing:
             if "weights_only" not in str(error):
                 raise
             loaded = error
-    if isinstance(loaded, Exception):  # PyTorch's own message advises turning the protection off
+    if isinstance(loaded, Exception):  # PyTorch's own message advises turning the protection off.
         needed = re.search(r"GLOBAL (\S+)", str(loaded))
         raise ValueError(
             f"it cannot be loaded as weights only{f' (it needs {needed[1]})' if needed else ''}, and any other "
@@ -243,7 +242,7 @@ def _list_torch(path: Path) -> Listing:
     listing: dict[str, Callable[[], StoredArray]] = {}
     for keys, tensor in tensors:
         name = ".".join(keys) or path.stem
-        while name in listing:  # as for {"a.b": x, "a": {"b": y}}
+        while name in listing:  # Two paths can give one name, as in {"a.b": x, "a": {"b": y}}.
             name += "'"
         listing[name] = functools.partial(array, tensor)
     return listing
@@ -252,10 +251,10 @@ def _list_torch(path: Path) -> Listing:
 def _named_tensors(
     value: Any, tensor_type: type, keys: tuple[str, ...], seen: set[int]
 ) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """The tensors in nested dicts, lists and tuples, each with the keys that lead to it."""
+    """Yields the tensors in nested dicts, lists and tuples, each with the keys that lead to it."""
     if isinstance(value, tensor_type):
         yield keys, value
-    elif isinstance(value, dict | list | tuple) and id(value) not in seen:  # a list can contain itself
+    elif isinstance(value, dict | list | tuple) and id(value) not in seen:  # A list can contain itself.
         if len(keys) == MAX_NESTING:
             raise ValueError(f"its dicts and lists nest more than {MAX_NESTING} deep")
         seen.add(id(value))
@@ -265,7 +264,7 @@ def _named_tensors(
 
 def _dumped_array(tensor: DumpedTensor) -> StoredArray:
     array = tensor.array()
-    if tensor.dtype_name.startswith("float8"):  # these are read as float32
+    if tensor.dtype_name.startswith("float8"):  # These are read as float32.
         array = array.astype(_BY_NAME.get(tensor.dtype_name, array.dtype))
     # Printing rounds once, and reading the digits back into the dtype may round as much again.
     return _in_memory(array, 0.0 if array.dtype.kind in "iub" else 2 * PRINT_ERROR)

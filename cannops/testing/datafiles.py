@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 
 from cannops._base.dtypes import SCALARS, Array, DType, as_c_dtype, as_dtype
-from cannops._base.errors import suggestion, warn
+from cannops._base.errors import abridged, suggestion, warn
 from cannops._base.writing import Contents
 from cannops.ops.formats.layout import TileLayout
 from cannops.testing import containers
 from cannops.testing.containers import StoredArray
 from cannops.testing.measures import COMPARABLE
 
-LISTED_NAMES = 20  # of a file's arrays, in a message
+LISTED_NAMES = 20  # A message names at most this many of a file's arrays.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,12 +30,12 @@ class TileRegion:
 
     def __post_init__(self) -> None:
         capacity = self.layout.rows, self.layout.cols
-        if len(self.valid) != 2 or not all(
-            0 <= n <= most for n, most in zip(self.valid, capacity, strict=True)
-        ):
+        fits = all(0 <= length <= most for length, most in zip(self.valid, capacity, strict=False))
+        if len(self.valid) != 2 or not fits:
             raise ValueError(f"valid must be rows and columns within the tile's {capacity}; got {self.valid}")
 
     def offsets(self) -> Array:
+        """Returns where each valid element is stored within one tile, row by row."""
         rows, cols = self.valid
         return np.ravel(self.layout.offset(np.arange(rows)[:, None], np.arange(cols)))
 
@@ -45,14 +45,14 @@ class DataFile:
     """An array in a file, whose elements have not yet been read."""
 
     path: Path
-    name: str | None  # as the user picked it from the file's arrays
-    stored: StoredArray | None  # None until a headerless file is given its dtype
+    name: str | None  # The user picked this array from the file with FILE:NAME.
+    stored: StoredArray | None  # None until a headerless file is given its dtype.
 
     @classmethod
     def find(cls, reference: Path) -> "DataFile":
-        """The array that FILE holds, or with FILE:NAME one of its several."""
+        """Returns the array that FILE holds, or with FILE:NAME one of its several."""
         path, name = split_reference(reference)
-        path.stat()  # for the system's own account of a missing file
+        path.stat()  # This raises the system's own error for a missing file.
         if not path.is_file():
             raise ValueError(f"{path} is not a regular file")
         with _naming(str(path)):
@@ -70,7 +70,7 @@ class DataFile:
 
     @classmethod
     def inspect(cls, reference: Path, dtype: DType, shape: tuple[int, ...]) -> "DataFile":
-        """The array of a file, which must have this dtype and fit this shape."""
+        """Returns the array of a file, which must have this dtype and fit this shape."""
         file = cls.find(reference).completed(dtype, shape)
         file.check_dtype(dtype)
         return file
@@ -93,9 +93,7 @@ class DataFile:
     def completed(self, dtype: DType | None, shape: tuple[int, ...] | None) -> "DataFile":
         """Supplies the dtype, if the file does not tell, and checks that its elements fill `shape`, if given."""
         with _naming(self.label):
-            stored = (
-                self._headerless(dtype, shape) if self.stored is None else _with_dtype(self.stored, dtype)
-            )
+            stored = self._described(dtype, shape)
             if shape is not None and stored.shape != shape:
                 # A flat array may stand for any shape, as a headerless file does.
                 if min(len(shape), len(stored.shape)) > 1:
@@ -108,7 +106,7 @@ class DataFile:
             raise TypeError(f"{self.label} holds {self.array.dtype}; expected {dtype}")
 
     def pieces(self) -> Iterator[Array]:
-        """The elements in C order, as flat arrays in this machine's byte order."""
+        """Yields the elements in C order, as flat arrays in this machine's byte order."""
         with _naming(self.label):
             yield from self.array.pieces()
 
@@ -116,10 +114,14 @@ class DataFile:
         with _naming(self.label):
             return containers.read_whole(self.array).reshape(self.array.shape)
 
-    def _headerless(self, dtype: DType | None, shape: tuple[int, ...] | None) -> StoredArray:
+    def _described(self, dtype: DType | None, shape: tuple[int, ...] | None) -> StoredArray:
+        """Returns the array, with `dtype` and `shape` for what the file does not say."""
+        if self.stored is not None:
+            return _with_dtype(self.stored, dtype)
         length = self.path.stat().st_size
         if dtype is None:
-            raise ValueError("it has no header, so its dtype must be given" if length else "it is empty")
+            problem = "it has no header, so its dtype must be given with --dtype"
+            raise ValueError(problem if length else "it is empty")
         if shape is None:
             if length % dtype.itemsize:
                 raise ValueError(f"it has {length} bytes, which is not a whole number of {dtype} elements")
@@ -132,12 +134,14 @@ def _with_dtype(stored: StoredArray, dtype: DType | None) -> StoredArray:
     if stored.dtype != containers.UNNAMED_BYTE:
         return stored
     if dtype is None or dtype.itemsize != 1:
-        raise ValueError("it does not record which 8-bit type it holds, so its dtype must be given")
+        raise ValueError(
+            "it does not record which 8-bit type it holds, so its dtype must be given with --dtype"
+        )
     return stored._replace(dtype=dtype, pieces=lambda: (piece.view(dtype) for piece in stored.pieces()))
 
 
 def split_reference(reference: Path) -> tuple[Path, str | None]:
-    """Both a file's name and an array's may hold colons, so the longest part that is a file is the file."""
+    """Splits FILE:NAME. Both parts may hold colons, so FILE is the longest start that names a file."""
     text = str(reference)
     cuts = [index for index, character in enumerate(text) if character == ":"]
     if not os.path.exists(text):
@@ -152,7 +156,7 @@ def _chosen_name(path: Path, names: list[str], name: str | None) -> str:
         raise ValueError(f"{path} holds no arrays")
     if name in names or (name is None and len(names) == 1):
         return names[0] if name is None else name
-    listed = ", ".join(names[:LISTED_NAMES]) + ", ..." * (len(names) > LISTED_NAMES)
+    listed = abridged(names, LISTED_NAMES)
     if name is None:
         raise ValueError(f"{path} holds {len(names)} arrays ({listed}); pick one, as in {path}:{names[0]}")
     hint = suggestion(name, names)
@@ -171,14 +175,14 @@ def _naming(label: str) -> Iterator[None]:
 
 
 def stored_dtype(spelling: str, name: str, allowed: Collection[DType] = SCALARS) -> DType:
-    """The dtype of a data file, from NumPy's name for it or from C's, which wins: "float" is float32."""
+    """Returns the dtype of a data file, from NumPy's name for it or from C's, which wins: "float" is float32."""
     if spelling.startswith(">"):
         raise ValueError(f"{name} {spelling} is big-endian, and headerless files are little-endian")
     return as_c_dtype(spelling, name, allowed)
 
 
 def array_contents(path: Path, array: Array) -> Contents:
-    """The bytes that store `array` under this name: NumPy's format for .npy, and otherwise no header."""
+    """Returns the bytes that store `array` under this name: NumPy's format for .npy, and otherwise no header."""
     if (suffix := path.suffix.lower()) in containers.READERS and suffix != ".npy":
         warn(f"{path} gets no header, so it is no {suffix} file to other programs; name it .npy or .bin")
     # np.save is of no use here: it writes through C's stdio, and misses an error in the last block.

@@ -8,19 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from cannops._base.checks import position_of
 from cannops._base.dtypes import Array
 from cannops._base.extras import import_extra
+from cannops._base.memory import ceil_div
 from cannops.testing.measures import Errors
 
 FORMATS = (".png", ".svg", ".pdf")
 INCHES, DOTS_PER_INCH = (10, 7), 120
-MOST_CELLS = 192, 256  # down and across; so few that a cell is at least three pixels each way
-MOST_RINGS = 64  # with no more wrong cells than this, each is circled
-MOST_LINES = 64  # with no more rows, columns or matrices than this, lines are drawn between them
-SHORTEST_WRAP = 64  # a vector up to this long is one row
+MOST_CELLS = 192, 256  # With no more cells down and across, each is at least three pixels wide.
+MOST_RINGS = 64  # With no more wrong cells than this, each is circled.
+MOST_LINES = 64  # With no more rows, columns or matrices than this, lines are drawn between them.
+MOST_TICKS = 12
+SHORTEST_WRAP = 64  # A vector up to this long is one row.
+TITLE_WIDTH = 100
 
 EQUAL, TOLERATED, NOT_FINITE, UNTOUCHED, RING = "#ffffff", "#cfe0ee", "#1747e0", "#b4b4b4", "#111111"
-ERROR_COLOURS = "#f5a000", "#d7191c", "#4a0014"  # from the smallest error to the largest
+ERROR_COLOURS = "#f5a000", "#d7191c", "#4a0014"  # These run from the smallest error to the largest.
 
 
 class ErrorMap:
@@ -33,19 +37,21 @@ class ErrorMap:
         self.format = path.suffix.lower() or ".png"
         if self.format not in FORMATS:
             raise ValueError(f"a plot's name must end in {', '.join(FORMATS)}; got {path}")
-        import_extra("matplotlib", "plot", "drawing a plot")  # before a long comparison, not after it
+        # A missing library should be reported before a long comparison, not after it.
+        import_extra("matplotlib", "plot", "drawing a plot")
         self.shape, self.compared = shape, compared
         self.cols = shape[-1] if len(shape) > 1 else _wrapped_width(math.prod(shape))
-        self.rows = -(-math.prod(shape) // self.cols)
+        self.rows = ceil_div(math.prod(shape), self.cols)
         # Powers of two line cells up with the blocks and tiles that kernels work in.
         self.cell_rows, self.cell_cols = (
             _power_of_two_from(extent / most)
             for extent, most in zip((self.rows, self.cols), MOST_CELLS, strict=True)
         )
-        cells = -(-self.rows // self.cell_rows), -(-self.cols // self.cell_cols)
+        cells = ceil_div(self.rows, self.cell_rows), ceil_div(self.cols, self.cell_cols)
         self.tolerated = np.zeros(cells, bool)
         self.not_finite = np.zeros(cells, bool)
-        self.worst = np.full(cells, -1.0)  # the largest absolute error of a finite mismatch, if there is one
+        # Each cell has the largest absolute error of its finite mismatches, or -1.
+        self.worst = np.full(cells, -1.0)
 
     def observe(self, positions: Array, errors: Errors, wrong: Array) -> None:
         rows, cols = np.divmod(positions, self.cols)
@@ -56,8 +62,8 @@ class ErrorMap:
         np.maximum.at(self.worst.reshape(-1), cells[measured], errors.absolute[measured].astype(float))
 
     def draw(self, title: str) -> bytes:
-        """The picture's file."""
-        from matplotlib.figure import Figure  # pyplot would look for a display
+        """Returns the contents of the picture's file."""
+        from matplotlib.figure import Figure  # pyplot would look for a display.
 
         figure = Figure(INCHES, DOTS_PER_INCH, layout="constrained")
         axes = figure.subplots()
@@ -67,7 +73,7 @@ class ErrorMap:
         cell = f"{self.cell_rows} x {self.cell_cols}"
         note = "" if cell == "1 x 1" else f"; each cell shows the worst of {cell} elements"
         lines = title, f"shape {list(self.shape)}{note}"
-        axes.set_title("\n".join(textwrap.fill(line, 100) for line in lines), fontsize=11, pad=10)
+        axes.set_title("\n".join(textwrap.fill(line, TITLE_WIDTH) for line in lines), fontsize=11, pad=10)
         file = io.BytesIO()
         figure.savefig(file, format=self.format[1:], dpi=DOTS_PER_INCH)
         return file.getvalue()
@@ -99,7 +105,7 @@ class ErrorMap:
     def _guide(self, axes: Any) -> None:
         """Draws what leads the eye: lines between elements or matrices, and rings around a few errors."""
         axes.set_autoscale_on(False)
-        axes.spines[:].set_position(("outward", 4))  # or the frame would cover the outermost cells
+        axes.spines[:].set_position(("outward", 4))  # Otherwise the frame would cover the outermost cells.
         if max(self.rows, self.cols) <= MOST_LINES:
             axes.hlines(np.arange(self.rows + 1) - 0.5, -0.5, self.cols - 0.5, "#dddddd", linewidth=0.5)
             axes.vlines(np.arange(self.cols + 1) - 0.5, -0.5, self.rows - 0.5, "#dddddd", linewidth=0.5)
@@ -112,14 +118,15 @@ class ErrorMap:
             axes.hlines(starts[1:] - 0.5, -0.5, self.cols - 0.5, "grey", linewidth=0.5)
 
     def _untouched_cells(self) -> Array:
-        """The cells that hold no compared element, as at the end of a wrapped vector."""
+        """Returns the cells that hold no compared element, as at the end of a wrapped vector."""
         top, left = np.indices(self.worst.shape) * np.reshape([self.cell_rows, self.cell_cols], (2, 1, 1))
         right = np.minimum(left + self.cell_cols, self.cols) - 1
-        row = np.maximum(top, -((right - self.compared.start) // self.cols))  # the first not to end too soon
+        # This is the first row of each cell whose last element does not precede the compared range.
+        row = np.maximum(top, -((right - self.compared.start) // self.cols))
         return np.asarray((row >= top + self.cell_rows) | (row * self.cols + left >= self.compared.stop))
 
     def _matrix_starts(self) -> Array | None:
-        """The first row of each matrix, if the tensor is a stack of a few."""
+        """Returns the first row of each matrix, if the tensor is a stack of a few."""
         if len(self.shape) > 2 and self.rows // self.shape[-2] <= MOST_LINES:
             return np.arange(0, self.rows, self.shape[-2])
         return None
@@ -131,9 +138,7 @@ class ErrorMap:
             blocks = [math.prod(self.shape[axis:-1]) for axis in range(1, len(self.shape))]
             block = next((each for each in blocks if self.rows // each >= 4), 1)
             ticks = [tick * block for tick in _ticks(self.rows // block)]
-            labels = [
-                str([int(index) for index in np.unravel_index(tick, self.shape[:-1])]) for tick in ticks
-            ]
+            labels = [position_of(tick, self.shape[:-1]) for tick in ticks]
             names = "column (the last axis)", "row (the other axes)"
         elif len(self.shape) == 2:
             ticks = _ticks(self.rows)
@@ -157,13 +162,13 @@ def _wrapped_width(size: int) -> int:
 
 
 def _ticks(extent: int) -> list[int]:
-    """At most 12 places along an axis, a power of two apart."""
-    return list(range(0, extent, _power_of_two_from(extent / 12)))
+    """Returns a few places along an axis, a power of two apart."""
+    return list(range(0, extent, _power_of_two_from(extent / MOST_TICKS)))
 
 
 def _colour_range(errors: Array) -> tuple[float, float]:
-    """The ends of a logarithmic scale, a decade or more apart. A zero of the wrong sign takes the lower."""
-    positive = errors[errors > 0].clip(1e-100, 1e100)  # the scale's own arithmetic must not overflow
+    """Returns the ends of a logarithmic scale, a decade or more apart. A zero of the wrong sign takes the lower."""
+    positive = errors[errors > 0].clip(1e-100, 1e100)  # The scale's own arithmetic must not overflow.
     low, high = (positive.min(), positive.max()) if positive.size else (1.0, 1.0)
     margin = math.sqrt(max(10 * low / high, 1))
     return low / margin, high * margin

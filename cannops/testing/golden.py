@@ -29,7 +29,7 @@ def golden_outputs(location: str, outputs: Sequence[Operand], inputs: Sequence[A
         hint = f"; {suggestion(name, functions)}" if functions else ""
         raise ValueError(f"{path} has no function {name}{hint}")
     with _users_code(path):
-        returned = function(*(x.copy() for x in inputs))  # it may work in place
+        returned = function(*(x.copy() for x in inputs))  # It may work in place.
     results = [allocate(shape, dtype) for _, shape, dtype in outputs]
     store_results(returned, results, outputs, location)
     return results
@@ -43,10 +43,9 @@ def _users_code(path: Path) -> Iterator[None]:
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
-    except (Exception, SystemExit) as error:  # an exit with status 0 would pass for a written case
-        lines = [
-            each.lineno for each in traceback.extract_tb(error.__traceback__) if Path(each.filename) == path
-        ]
+    except (Exception, SystemExit) as error:  # An exit with status 0 would pass for a written case.
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if Path(frame.filename) == path]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise ValueError(f"{where}: {type(error).__name__}: {error}") from error
     finally:

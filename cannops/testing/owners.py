@@ -16,7 +16,8 @@ class Owners:
 
     def __init__(self, shares: Sequence[Share]) -> None:
         self.shares = sorted(shares, key=lambda share: share.start)
-        self.mismatches = np.zeros(len(shares) + 1, INT64)  # of each share, and last those of NOBODY
+        # There is a count for each share, and a last one, at index NOBODY, for the elements of no share.
+        self.mismatches = np.zeros(len(shares) + 1, INT64)
         self._starts = np.array([share.start for share in self.shares], INT64)
         self._stops = np.array([*(share.stop for share in self.shares), 0], INT64)
 
@@ -24,7 +25,7 @@ class Owners:
         np.add.at(self.mismatches, self._share_indices(positions[wrong]), 1)
 
     def of(self, position: int) -> tuple[int | None, int | None]:
-        """The core that writes an element, and which of that core's tiles holds it, as far as there are any."""
+        """Returns the core that writes an element, and which of that core's tiles holds it, as far as there are any."""
         index = int(self._share_indices(np.array(position)))
         if index == NOBODY:
             return None, None

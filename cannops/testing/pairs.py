@@ -26,8 +26,8 @@ class FilePair:
             raise ValueError(f"nothing was compared: {self.output.label} holds no elements")
         if self.tile is not None and 0 in self.tile.valid:
             raise ValueError(f"nothing was compared: the valid region, {self.tile.valid}, is empty")
-        is_boxed = self.tile is not None and self.tile.layout.order not in ("ND", "DN")
-        if is_boxed and self.output.array.dtype != self.golden.array.dtype:
+        has_fractals = self.tile is not None and self.tile.layout.order not in ("ND", "DN")
+        if has_fractals and self.output.array.dtype != self.golden.array.dtype:
             raise ValueError("a tile of fractals lays out each dtype differently, and the files have two")
         if self.start + self.size > math.prod(self.shape):
             raise ValueError(
@@ -68,14 +68,11 @@ class FilePair:
     def _chunks(self, progress: Callable[[int], object]) -> Iterator[tuple[Array, Array]]:
         unit, offsets = (1, None) if self.tile is None else (math.prod(self.shape[-2:]), self.tile.offsets())
         length = max(CHUNK // unit, 1) * unit
-        sides = (
-            self.output.pieces(),
-            streams.between(self.golden.pieces(), self.start, self.start + self.size),
-        )
+        golden = streams.between(self.golden.pieces(), self.start, self.start + self.size)
+        sides = self.output.pieces(), golden
         for got, wanted in zip(*(streams.regrouped(side, length) for side in sides), strict=True):
             progress(got.size)
             if offsets is not None:
-                got, wanted = (
-                    each.reshape(-1, unit).take(offsets, axis=1).reshape(-1) for each in (got, wanted)
-                )
+                got = got.reshape(-1, unit).take(offsets, axis=1).reshape(-1)
+                wanted = wanted.reshape(-1, unit).take(offsets, axis=1).reshape(-1)
             yield got, wanted

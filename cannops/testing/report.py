@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cannops._base.errors import abridged, counted
 from cannops.testing.measures import COMPLEXES, REALS
 from cannops.testing.owners import NOBODY, Owners
 from cannops.testing.rules import VendorRule
@@ -16,7 +17,7 @@ SHOWN_CORES = 8
 
 
 def headline(comparison: Comparison) -> str:
-    """How many elements differ, and under which rule."""
+    """Says how many elements differ, and under which rule."""
     wrong, compared = comparison.mismatches, comparison.compared
     count, verb = (f"{wrong} of {compared}", "differ") if wrong else (f"all {compared}", "match")
     wider = "" if comparison.golden_dtype == comparison.dtype else f", against {comparison.golden_dtype}"
@@ -50,7 +51,7 @@ class _Text:
                 error = largest.error if isinstance(largest.error, int) else f"{largest.error:.3g}"
                 yield f"largest {measure} error {error} {self._pair(largest)}"
         if comparison.not_finite:
-            yield f"a NaN or an infinity meets another value in {_count(comparison.not_finite, 'element')}"
+            yield f"a NaN or an infinity meets another value in {counted(comparison.not_finite, 'element')}"
         if comparison.mismatches > 1 or self.owners:
             yield from self._runs()
         if comparison.mismatches and self.owners:
@@ -64,7 +65,7 @@ class _Text:
         runs = self.comparison.runs
         if runs.longest is None:
             return
-        title = f"{_count(runs.count, 'run')} of consecutive mismatches"
+        title = f"{counted(runs.count, 'run')} of consecutive mismatches"
         if runs.period:
             title += f", each {runs.longest.length} long and one every {runs.period} elements"
         yield f"{title}:"
@@ -92,18 +93,14 @@ class _Text:
             for share, wrong in zip(owners.shares, owners.mismatches, strict=False)
             if wrong
         ]
-        parts = blamed[:SHOWN_CORES] + ["..."] * (len(blamed) > SHOWN_CORES)
+        parts = [abridged(blamed, SHOWN_CORES)] if blamed else []
         if unowned := owners.mismatches[NOBODY]:
             parts.append(f"the plan gives {unowned} to no core")
-        return f"mismatches on {len(blamed)} of {_count(len(owners.shares), 'core')}: {', '.join(parts)}"
+        return f"mismatches on {len(blamed)} of {counted(len(owners.shares), 'core')}: {', '.join(parts)}"
 
 
 def _owner(core: int | None, tile: int | None) -> str:
     return "no core" if core is None else f"core {core}" + ("" if tile is None else f" tile {tile}")
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def as_json(comparison: Comparison, owners: Owners | None = None) -> dict[str, Any]:
@@ -150,7 +147,7 @@ def _cores_as_json(owners: Owners) -> list[dict[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so those are strings, and a complex number is a pair."""
+    """Returns a number as JSON can hold it: NaN and infinity as strings, and a complex number as a pair."""
     if isinstance(value, np.generic):
         if value.dtype in COMPLEXES:
             number = np.asarray(value).astype(complex).item()

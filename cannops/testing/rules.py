@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from cannops._base.dtypes import Array
+from cannops._base.dtypes import UINT64_MAX, Array
 from cannops.testing.measures import Errors
 
 
@@ -37,13 +37,13 @@ class Tolerance:
         return not (self.ulp or self.rtol or self.atol)
 
     def mismatches(self, errors: Errors) -> Array:
-        """Which pairs fail. An exact comparison is only asked about pairs whose bits differ."""
+        """Returns which pairs fail. If the tolerance is exact, only pairs whose bits differ may be passed."""
         if self.exact:
             return np.asarray(~(np.isnan(errors.actual) & np.isnan(errors.expected)))
         with np.errstate(all="ignore"):
             near = errors.absolute <= self.atol + self.rtol * np.abs(errors.expected)
         if self.ulp:
-            near |= ~errors.unbounded & (errors.steps <= np.uint64(min(int(self.ulp), 2**64 - 1)))
+            near |= ~errors.unbounded & (errors.steps <= np.uint64(min(int(self.ulp), UINT64_MAX)))
         return np.asarray(~(errors.same_special | (errors.finite & near)))
 
     def __str__(self) -> str:
@@ -62,7 +62,7 @@ class VendorRule:
 
     exact = False
     MOST_ZEROED = 1000
-    ZERO = 1e-6  # the largest magnitude that counts as zero
+    ZERO = 1e-6  # Magnitudes up to this count as zero.
 
     def __post_init__(self) -> None:
         _check_bound(self.vendor_eps, "vendor_eps")
@@ -78,13 +78,12 @@ class VendorRule:
         return np.asarray(far | (np.isnan(got) != np.isnan(wanted)))
 
     def count_zeroed(self, errors: Errors) -> int:
-        """How many elements are zero where the expected one is not."""
-        return int(
-            np.count_nonzero((np.abs(errors.actual) <= self.ZERO) & (np.abs(errors.expected) > self.ZERO))
-        )
+        """Returns how many elements are zero where the expected one is not."""
+        zeroed = (np.abs(errors.actual) <= self.ZERO) & (np.abs(errors.expected) > self.ZERO)
+        return int(np.count_nonzero(zeroed))
 
     def forgiven(self, count: int) -> int:
-        """How many of `count` elements may fail."""
+        """Returns how many of `count` elements may fail."""
         return int(np.float32(count) * np.float32(self.vendor_eps))
 
     def __str__(self) -> str:
@@ -95,7 +94,7 @@ Rule: TypeAlias = Tolerance | VendorRule
 
 
 def chosen_rule(tolerance: Tolerance, vendor_eps: float | None) -> Rule:
-    """The vendor's rule if it is asked for, and otherwise the tolerance."""
+    """Returns the vendor's rule if it is asked for, and otherwise the tolerance."""
     if vendor_eps is None:
         return tolerance
     if not tolerance.exact:

@@ -6,7 +6,7 @@ import numpy as np
 
 from cannops._base.dtypes import Array
 
-KEPT = 100  # runs that are remembered; the rest are only counted
+KEPT = 100  # This many runs are remembered, and the rest are only counted.
 
 
 class Run(NamedTuple):
@@ -14,7 +14,7 @@ class Run(NamedTuple):
 
     start: int
     stop: int
-    all_zero: bool  # in the output, which suggests that nothing wrote them
+    all_zero: bool  # They are zero in the output, which suggests that nothing wrote them.
 
     @property
     def length(self) -> int:
@@ -29,7 +29,7 @@ class Runs:
         self.first: list[Run] = []
         self.longest: Run | None = None
         self._is_regular = True
-        self._open: Run | None = None  # the latest, which the next chunk may go on with
+        self._open: Run | None = None  # The next chunk may continue this run.
 
     def add(self, positions: Array, is_zero: Array) -> None:
         """Takes the next mismatches, in rising order, and which of them are zero in the output."""
@@ -54,7 +54,7 @@ class Runs:
 
     @property
     def period(self) -> int | None:
-        """The distance from each run's start to the next, if three or more are equally long and far apart."""
+        """The distance from each run's start to the next, if three or more are equally long and evenly spaced."""
         return self.first[1].start - self.first[0].start if self._is_regular and self.count >= 3 else None
 
     def _record(self, starts: Array, stops: Array, all_zero: Array) -> None:

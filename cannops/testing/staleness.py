@@ -21,7 +21,7 @@ def stale_unless_finished(outputs: Iterable[Path]) -> Iterator[None]:
     """Marks those of `outputs` that exist as stale, and lifts the mark only if the block succeeds."""
     marked = {}
     for path in outputs:
-        with contextlib.suppress(OSError):  # it is absent, or belongs to another user
+        with contextlib.suppress(OSError):  # It is absent, or belongs to another user.
             if path.is_file() and descriptor_of(path) is None:
                 before = path.stat()
                 os.utime(path, ns=(before.st_atime_ns, _MARK))

@@ -16,14 +16,14 @@ SLAB_BYTES = 1 << 26
 
 
 def pieces_of_array(array: Array, length: int) -> Iterator[Array]:
-    """Pieces of `length` elements, and then the rest. No more than one piece is ever copied."""
+    """Yields pieces of `length` elements, and then the rest. No more than one piece is ever copied."""
     flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
     for start in range(0, array.size, length):
         yield np.ascontiguousarray(flat[start : start + length], native(array.dtype))
 
 
 def pieces_of_stream(file: io.BufferedIOBase, dtype: DType, count: int, length: int) -> Iterator[Array]:
-    """The next `count` elements of a file, `length` at a time."""
+    """Yields the next `count` elements of a file, `length` at a time."""
     for start in range(0, count, length):
         piece = allocate((min(length, count - start),), dtype)
         if file.readinto(piece.view(np.uint8).data) != piece.nbytes:
@@ -47,25 +47,24 @@ def pieces_of_fortran_file(path: Path, offset: int, shape: tuple[int, ...], dtyp
                 yield slab.reshape(-1).astype(native(dtype), copy=False)
 
 
-def _gather(box: Array, descriptor: int, offset: int, strides: list[int]) -> None:
-    """Fills `box` from a file, halving it until what it spans there is small enough to map."""
-    span = box.itemsize + sum(
-        (extent - 1) * stride for extent, stride in zip(box.shape, strides, strict=True)
-    )
-    if span > SLAB_BYTES and box.size > 1:
-        axis = max(axis for axis, extent in enumerate(box.shape) if extent > 1)
-        half = box.shape[axis] // 2
-        first, second = np.split(box, [half], axis)
+def _gather(block: Array, descriptor: int, offset: int, strides: list[int]) -> None:
+    """Fills `block` from a file, halving it until what it spans there is small enough to map."""
+    last = sum((extent - 1) * stride for extent, stride in zip(block.shape, strides, strict=True))
+    span = last + block.itemsize
+    if span > SLAB_BYTES and block.size > 1:
+        axis = max(axis for axis, extent in enumerate(block.shape) if extent > 1)
+        half = block.shape[axis] // 2
+        first, second = np.split(block, [half], axis)
         _gather(first, descriptor, offset, strides)
         _gather(second, descriptor, offset + half * strides[axis], strides)
         return
     skipped = offset % mmap.ALLOCATIONGRANULARITY
     window = mmap.mmap(descriptor, skipped + span, access=mmap.ACCESS_READ, offset=offset - skipped)
-    box[...] = np.ndarray(box.shape, box.dtype, window, skipped, strides)
+    block[...] = np.ndarray(block.shape, block.dtype, window, skipped, strides)
 
 
 def regrouped(pieces: Iterable[Array], length: int) -> Iterator[Array]:
-    """The same elements in pieces of `length`, and then the rest."""
+    """Yields the same elements in pieces of `length`, and then the rest."""
     held: list[Array] = []
     missing = length
     for piece in pieces:
@@ -80,7 +79,7 @@ def regrouped(pieces: Iterable[Array], length: int) -> Iterator[Array]:
 
 
 def between(pieces: Iterable[Array], start: int, stop: int) -> Iterator[Array]:
-    """The elements from `start` up to `stop`."""
+    """Yields the elements from `start` up to `stop`."""
     position = 0
     for piece in pieces:
         yield piece[max(start - position, 0) : stop - position]

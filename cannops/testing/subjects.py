@@ -37,7 +37,7 @@ class NamedCompute(NamedTuple):
 
     function: Callable[..., Any]
     input_count: int
-    hard_values: tuple[float, ...] = ()  # to try besides the dtype's edge values
+    hard_values: tuple[float, ...] = ()  # These are tried besides the dtype's edge values.
     float_tolerance: Callable[[DType], Tolerance] = lambda dtype: Tolerance(ulp=1)
 
 
@@ -62,7 +62,7 @@ class Subject:
     outputs: tuple[Operand, ...]
     plan: LaunchPlan | None = None
     compute: str | None = None
-    tile: TileRegion | None = None  # That of the output.
+    tile: TileRegion | None = None  # This describes the output, if that is a tile.
 
     def tile_settings(self) -> dict[str, Any] | None:
         """Returns what a manifest must say of the tiles, besides their shapes and dtypes."""
@@ -128,7 +128,7 @@ class PlanSubject(Subject):
                 "FILE, or make the case or the run with --compute"
             )
         compute = COMPUTES[self.compute].function if self.compute else None
-        with np.errstate(all="ignore"):  # edge values overflow on purpose
+        with np.errstate(all="ignore"):  # Edge values overflow on purpose.
             return _as_tuple(run(self.plan, *inputs, device=device, compute=compute))
 
     def launch(self, device: Device, kernel: Kernel, inputs: Sequence[Array]) -> tuple[Array, ...]:
@@ -167,7 +167,11 @@ class TileSubject(Subject):
         row, main = BY_NAME[op], Operand(main_tile(BY_NAME[op]), shape, dtype)
         self.call = TileCall(row, tile_region(main.shape, main.dtype, order, fractal_size, valid), **settings)
         dst, *sources = (self.call.operand(name, main.shape[:-2]) for name in self.call.tiles)
-        self.op, self.inputs, self.outputs = op, (dst,) * row.form.reads_dst + tuple(sources), (dst,)
+        self.op, self.inputs, self.outputs = (
+            op,
+            (dst, *sources) if row.form.reads_dst else tuple(sources),
+            (dst,),
+        )
         self.tile = self.call.tiles["dst"]
 
     def tile_settings(self) -> dict[str, Any]:

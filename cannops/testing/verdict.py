@@ -11,14 +11,14 @@ from cannops.testing.measures import COMPLEXES, Errors, is_wider
 from cannops.testing.rules import Rule, VendorRule
 from cannops.testing.runs import Runs
 
-CHUNK = 1 << 18  # elements compared at a time, which bounds the temporary arrays
-SHOWN = 5  # mismatches and runs that a report lists
+CHUNK = 1 << 18  # This many elements are compared at a time, which bounds the temporary arrays.
+SHOWN = 5  # A report lists this many mismatches, and this many runs.
 
 
 class Difference(NamedTuple):
     """One element and its error, by whichever measure it was picked for."""
 
-    position: int  # in C order
+    position: int  # It counts in C order.
     actual: Any
     expected: Any
     error: float
@@ -30,7 +30,7 @@ class Observer(Protocol):
 
 
 def dtype_conflict(actual: DType, expected: DType, rule: Rule) -> str | None:
-    """Why an output of one dtype cannot be judged against a golden array of the other, or None if it can."""
+    """Returns why an output of one dtype cannot be judged against a golden array of the other, or None if it can."""
     if actual == expected:
         return None
     problem = f"dtypes differ: got {actual}, expected {expected}"
@@ -51,10 +51,11 @@ class Comparison:
         self.rule, self.start = rule, start
         self.compared = 0
         self.mismatches = 0
-        self.not_finite = 0  # pairs in which a NaN or an infinity meets anything but itself
-        self.zeroed = 0  # counted only under the vendor's rule
-        self.first: list[Difference] = []  # with their errors in ulp
-        self.largest: dict[str, Difference] = {}  # by "ulp", "absolute" and "relative", where not zero
+        self.not_finite = 0  # This counts the pairs in which a NaN or an infinity meets anything but itself.
+        self.zeroed = 0  # These are counted only under the vendor's rule.
+        self.first: list[Difference] = []  # Their errors are in ulp.
+        # The keys are "ulp", "absolute" and "relative", each only if its error is not zero.
+        self.largest: dict[str, Difference] = {}
         self.runs = Runs()
 
     def consume(self, chunks: Iterable[tuple[Array, Array]], observers: Sequence[Observer] = ()) -> None:
@@ -109,7 +110,7 @@ class Comparison:
 
 
 def _possibly_different(actual: Array, expected: Array) -> Array:
-    """The indices at which the bits differ. Equal bits always match, and they are the common case."""
+    """Returns the indices at which the bits differ. Equal bits always match, and they are the common case."""
     if actual.dtype != expected.dtype:
         return np.arange(actual.size)
     word = f"u{min(actual.itemsize, 8)}"

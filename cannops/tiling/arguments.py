@@ -11,7 +11,7 @@ from cannops._base.errors import TilingError, TilingTypeError, raising_tiling_er
 
 __all__ = [
     "MAX_BLOCK_DIM",
-    "TilingError",  # pickles of release 0.1.0 look for the two errors here
+    "TilingError",  # Pickles of release 0.1.0 look for the two errors here.
     "TilingTypeError",
     "checked_dtype",
     "checked_flag",
@@ -20,7 +20,7 @@ __all__ = [
     "checked_shape",
 ]
 
-MAX_BLOCK_DIM = 65535  # the runtime silently cuts a larger one to 16 bits
+MAX_BLOCK_DIM = 65535  # The runtime silently cuts a larger one to 16 bits.
 _WIDER_IN_NUMPY = ("float", "int", "uint")
 
 checked_flag = raising_tiling_errors(checks.checked_flag)
@@ -30,7 +30,7 @@ checked_shape = raising_tiling_errors(checks.checked_shape)
 
 @raising_tiling_errors
 def checked_int(value: Any, name: str, low: int = 0, high: int = INT64_MAX) -> int:
-    """No field of a plan is wider than an int64, unless the caller says so."""
+    """Returns an integer from `low` to `high`, which by default is the largest int64."""
     return checks.checked_int(value, name, low, high)
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cannops._base.dtypes import DType
-from cannops._base.errors import IncompleteDump, TilingError, suggestion, warn
+from cannops._base.errors import IncompleteDump, TilingError, abridged, suggestion, warn
 from cannops._base.files import MAX_FILE_BYTES
 from cannops._base.memory import round_up
 from cannops.tiling.arguments import checked_int
@@ -35,7 +35,7 @@ FORMS = ("raw", *NOTATIONS)
 PADDING_UNITS = (1, 4, 8, 32)
 
 _NOT_DATA = re.compile(r"^(?:\$ (?:od|xxd|hexdump|hd) |\(gdb\)|\(lldb\)|>>> |```).*\n?", re.MULTILINE)
-_MOST_LISTED = 8  # launches or fields in an error message
+_MOST_LISTED = 8  # An error message names at most this many launches or fields.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,9 +46,6 @@ class FoundTiling:
     missing: tuple[range, ...] = ()
     spare: int = 0
     launch: FailedLaunch | None = None
-
-    def lacks(self, start: int, stop: int) -> bool:
-        return any(gap.start < stop and start < gap.stop for gap in self.missing)
 
 
 class BlobSource:
@@ -66,17 +63,15 @@ class BlobSource:
         offset: int | None = None,
         launch: int | None = None,
     ) -> FoundTiling:
-        """The struct in `form`, or else in the only form that fits. Only a log or a list of words may lack bytes."""
+        """Returns the struct in `form`, or in the only form that fits. Only logs and words may lack bytes."""
         if form is not None and form not in FORMS:
-            raise TilingError(
-                f"unknown format {reprlib.repr(form)}; {suggestion(str(form), FORMS)}", "format"
-            )
+            hint = suggestion(str(form), FORMS)
+            raise TilingError(f"unknown format {reprlib.repr(form)}; {hint}", "format")
         offset = None if offset is None else checked_int(offset, "offset")
         if self.launches and form in (None, "log", "words"):
             chosen = chosen_launch(self.launches, offset, launch)
-            return self._find_in_excerpt(chosen, struct, form, offset) or _find_in_launch(
-                chosen, struct._layout.itemsize, offset
-            )
+            excerpt = self._find_in_excerpt(chosen, struct, form, offset)
+            return excerpt or _find_in_launch(chosen, struct._layout.itemsize, offset)
         if launch is not None:
             raise TilingError(
                 "launch chooses among the failures in a log, and this is not read as one", "launch"
@@ -90,11 +85,11 @@ class BlobSource:
     def _find_in_excerpt(
         self, launch: FailedLaunch, struct: "type[Struct]", form: str | None, offset: int | None
     ) -> FoundTiling | None:
-        """The struct, if the text is its words, cut out of a log with the heads of their lines."""
+        """Returns the struct if the text is only those lines of a log that hold it, and otherwise None."""
         start = launch._args.start
         if offset is None:
             is_excerpt = (start > 0 or launch._may_be_cut) and not _has_pointers(launch)
-        else:  # no tiling is in slot 0 of a longer dump, so 0 means the first word that is given
+        else:  # No tiling is in slot 0 of a longer dump, so 0 means the first word that is given.
             is_excerpt = offset == 0 and start > 0
         if not is_excerpt or launch._tiling is not None or len(self._head) > MAX_FILE_BYTES:
             return None
@@ -120,7 +115,7 @@ def read_blob(
     offset: int | None = None,
     launch: int | None = None,
 ) -> bytes:
-    """The bytes of the struct that `blob` holds. Only padding may be missing."""
+    """Returns the bytes of the struct that `blob` holds. Only padding may be missing."""
     found = BlobSource(blob).find(struct, form, offset, launch)
     layout = struct._layout
     if lacking := found.missing and _lacking_fields(layout, found):
@@ -130,19 +125,14 @@ def read_blob(
         fields = {name: value for name, value in values.items() if name not in lacking}
         remarks = [
             f"{_wanted(struct, start)}, and the {dump} lacks its bytes {describe_ranges(found.missing)}, "
-            f"in {_first_few(lacking)}",
+            f"in {abridged(lacking, _MOST_LISTED)}",
             *(found.launch.notes if found.launch else ()),
         ]
         if fields:
-            remarks.append(
-                f"it has {_first_few([f'{name}={reprlib.repr(fields[name])}' for name in fields])}"
-            )
+            known = [f"{name}={reprlib.repr(value)}" for name, value in fields.items()]
+            remarks.append(f"it has {abridged(known, _MOST_LISTED)}")
         raise IncompleteDump("; ".join(remarks), lacking[0], fields=fields, missing=lacking)
     return found.data
-
-
-def _first_few(items: list[str]) -> str:
-    return ", ".join(items[:_MOST_LISTED]) + ", ..." * (len(items) > _MOST_LISTED)
 
 
 def _lacking_fields(layout: DType, found: FoundTiling) -> list[str]:
@@ -155,9 +145,8 @@ def _lacking_fields(layout: DType, found: FoundTiling) -> list[str]:
 
 
 def _wanted(struct: "type[Struct]", offset: int | None) -> str:
-    return f"{struct.__name__} takes {struct._layout.itemsize} bytes" + (
-        f" from byte {offset}" if offset else ""
-    )
+    where = f" from byte {offset}" if offset else ""
+    return f"{struct.__name__} takes {struct._layout.itemsize} bytes{where}"
 
 
 def _is_padded(data: bytes, size: int) -> bool:
@@ -165,7 +154,7 @@ def _is_padded(data: bytes, size: int) -> bool:
 
 
 def chosen_launch(launches: list[FailedLaunch], offset: int | None, number: int | None) -> FailedLaunch:
-    """The launch with that number, or else the one whose dump stands for them all."""
+    """Returns the launch with that number, or else the one whose dump stands for them all."""
     if number is not None:
         return launches[checked_int(number, "launch", 1, len(launches)) - 1]
     dumped = {number: each for number, each in enumerate(launches, 1) if each.args or each.tiling}
@@ -184,38 +173,33 @@ def chosen_launch(launches: list[FailedLaunch], offset: int | None, number: int 
 def _find_in_launch(launch: FailedLaunch, size: int, offset: int | None) -> FoundTiling:
     if not launch.args and not launch.tiling:
         name = launch.summary().get("kernel", "a kernel")
-        advice = (
-            f"the log tells of a failure of {name}, but not its arguments; the process's plog file has them"
-        )
-        raise TilingError("; ".join(launch.notes) or advice)
+        problem = f"the log tells of a failure of {name}, but not its arguments"
+        raise TilingError("; ".join(launch.notes) or f"{problem}; the process's plog file has them")
     if offset is not None:
-        launch = launch._with_offset(offset)
+        launch = launch._with_offset(offset, "as given")
     elif launch._tiling is None:
         if launch.missing or _has_pointers(launch) or not _is_padded(launch._args.data, size):
             state = "; ".join(filter(None, map(launch.summary().get, ["arguments", "notes"])))
             raise TilingError(
                 f"no slot of the log's arguments points at the tiling ({state}); give its offset", "offset"
             )
-        launch = dataclasses.replace(
-            launch._with_offset(0), offset_evidence="the arguments are the struct alone"
-        )
+        launch = launch._with_offset(0, "the arguments are the struct alone")
     tiling = launch._tiling or Fragment()
     wanted = tiling.window(0, size)
     if not wanted.known:
         where = f"{size} bytes from byte {launch.tiling_offset or 0}"
         message = f"the log has none of the {where}; it has {launch.summary().get('arguments', 'fewer')}"
         if start := launch._args.start:
-            message += (
-                f"; an offset counts from slot 0, so add {start} to one that counts from the first word here"
-            )
+            advice = f"add {start} to one that counts from the first word here"
+            message += f"; an offset counts from slot 0, so {advice}"
         raise TilingError(message)
     return FoundTiling(wanted.data, wanted.missing(), max(len(tiling) - size, 0), launch)
 
 
 def _as_text(blob: str | bytes) -> str | None:
-    """The blob without a byte order mark, prompts or colours, or None if it is binary."""
+    """Returns the blob without a byte order mark, prompts or colours, or None if it is binary."""
     if isinstance(blob, bytes):
-        try:  # a text that is cut within its last character is still text
+        try:  # A text that is cut within its last character is still text.
             blob = codecs.getincrementaldecoder(json.detect_encoding(blob))().decode(blob)
         except UnicodeError:
             return None
@@ -226,7 +210,7 @@ def _as_text(blob: str | bytes) -> str | None:
 def _text_readings(
     text: str, struct: "type[Struct]", form: str | None, offset: int | None
 ) -> Iterator[tuple[str, Callable[[], bytes]]]:
-    """Each form that the text's looks allow, with a function that gives the bytes from the offset on."""
+    """Yields each form that the text's looks allow, with a function that gives the bytes from the offset on."""
     start = offset or 0
     if not form and (data := read_bytes_repr(text)) is not None:
         yield "a bytes literal", lambda: data[start:]
@@ -251,16 +235,17 @@ def _text_readings(
 def _find_in_blob(
     blob: str | bytes, struct: "type[Struct]", form: str | None, offset: int | None
 ) -> FoundTiling:
+    """Tries every reading of the blob, and returns the struct if those that fit all give the same bytes."""
     size, wanted, text = struct._layout.itemsize, _wanted(struct, offset), _as_text(blob)
     readings: dict[bytes, tuple[str, int]] = {}
     objections = []
-    whole_words: list[bytes] = []
+    lacking_last_word: list[bytes] = []
 
     def consider(name: str, read: Callable[[], bytes]) -> None:
         try:
             data = read()
             if name == "words" and offset is None and 0 < len(data) == size - size % WORD < size:
-                whole_words.append(data)
+                lacking_last_word.append(data)
             if not (_is_padded(data, size) if offset is None else len(data) >= size):
                 raise TilingError(f"it has {len(data)} bytes" + (" from there" if offset else ""))
             readings.setdefault(data[:size], (name, 0 if offset is None else len(data) - size))
@@ -275,9 +260,8 @@ def _find_in_blob(
         except TilingError as error:
             objections.append(str(error))
             field = error.field
-    if isinstance(blob, bytes) and (
-        form == "raw" or (not form and _may_be_raw(blob, text, bool(readings), offset))
-    ):
+    is_raw = form == "raw" or (not form and _may_be_raw(blob, text, bool(readings), offset))
+    if is_raw and isinstance(blob, bytes):
         consider("raw", lambda: blob[offset or 0 :])
 
     if len(readings) > 1:
@@ -286,8 +270,8 @@ def _find_in_blob(
     if readings:
         ((data, (_, spare)),) = readings.items()
         return FoundTiling(data, spare=spare)
-    if whole_words:  # the vendor's unit tests print no last partial word
-        return FoundTiling(whole_words[0].ljust(size, b"\0"), (range(len(whole_words[0]), size),))
+    if lacking_last_word:  # The vendor's unit tests print no last partial word.
+        return FoundTiling(lacking_last_word[0].ljust(size, b"\0"), (range(len(lacking_last_word[0]), size),))
     if text is not None and not text.strip() and form != "raw":
         raise TilingError(f"{wanted}, and the blob is empty")
     reasons = "; ".join(objections) or ("it is text" if form == "raw" else "it is not text in a known form")
@@ -295,8 +279,10 @@ def _find_in_blob(
     raise TilingError(f"{wanted}, and the blob does not fit: {reasons}{advice}", field)
 
 
-def _may_be_raw(blob: bytes, text: str | None, has_other_reading: bool, offset: int | None) -> bool:
-    """Whether the bytes may be the struct itself. A damaged text's character codes must not pass for fields."""
+def _may_be_raw(blob: str | bytes, text: str | None, has_other_reading: bool, offset: int | None) -> bool:
+    """Returns whether the bytes may be the struct itself. A damaged text's character codes must not pass for fields."""
+    if isinstance(blob, str):
+        return False
     if text is None:
         return True
     # Small 32-bit fields, such as 32 and 64, happen to be characters in UTF-32.

@@ -11,7 +11,8 @@ from cannops.tiling.structs import Struct
 
 MOST_LISTED = 12
 
-_KEYED = re.compile(r"(\w+)_(\d+)")  # an operator's name and a tiling key, as the vendor registers them
+# The vendor registers a key's struct under the operator's name and that key.
+_KEYED = re.compile(r"(\w+)_(\d+)")
 
 
 class Choice(NamedTuple):
@@ -23,12 +24,13 @@ class Choice(NamedTuple):
 def choose_struct(
     header: Header, fits: Callable[[type[Struct]], bool], launch: FailedLaunch | None = None
 ) -> Choice:
-    """The struct that is registered, is the only one, or alone `fits`. Otherwise an error lists the candidates.
+    """Returns the struct that is registered, is the only one, or alone `fits`. Otherwise an error lists the candidates.
 
     The registered struct of a `launch` need not fit, since a log may be cut short.
     """
     registered = _registered(header, launch)
-    structs = {name: header[name] for name in registered}  # raises if one is refused, as it may be the one
+    # This raises if one is refused, since it may be the right one.
+    structs = {name: header[name] for name in registered}
     if launch is not None and len(registered) == 1:
         [(name, reason)] = registered.items()
         return Choice(name, structs[name], reason)
@@ -63,7 +65,7 @@ def choose_struct(
 
 
 def _registered(header: Header, launch: FailedLaunch | None) -> dict[str, str]:
-    """The registered structs that may be the launch's, each with the reason."""
+    """Returns the registered structs that may be the launch's, each with the reason."""
     # A struct that is only ever nested must be registered too, under its own name and "Op".
     entries = [(op, name) for op, name in header.registered if op != f"{name.rpartition('::')[2]}Op"]
     if launch is not None and launch.kernel_name:
@@ -76,7 +78,7 @@ def _registered(header: Header, launch: FailedLaunch | None) -> dict[str, str]:
 
 
 def _of_kernel(entries: Sequence[tuple[str, str]], kernel_name: str) -> list[tuple[str, str]]:
-    """The entries of the operator with the longest name that starts `kernel_name`, in any style of spelling."""
+    """Returns the entries of the operator with the longest name that starts `kernel_name`, in any style of spelling."""
     words = kernel_name.lower().removeprefix("te_").split("_")
     for count in range(len(words), 0, -1):
         start = "".join(words[:count])
@@ -86,7 +88,7 @@ def _of_kernel(entries: Sequence[tuple[str, str]], kernel_name: str) -> list[tup
 
 
 def _candidates(header: Header) -> dict[str, type[Struct]]:
-    """The structs that could be a tiling, each under one name. The host keeps a CompileInfo to itself."""
+    """Returns the structs that could be a tiling, each under one name. The host keeps a CompileInfo to itself."""
     names = {struct: name for name, struct in reversed(header.structs.items())}
     return {
         name: struct

@@ -54,11 +54,11 @@ class Field:
         return self if instance is None else self.read(bytes(instance))
 
     def read(self, data: bytes) -> Any:
-        """The field's value in the struct `data`. An array is a tuple for each axis."""
+        """Returns the field's value in the struct `data`. An array is a tuple for each axis."""
         return _fold(self.items(data, self.offset, self.count), self.shape)
 
     def items(self, data: bytes, start: int, count: int) -> Sequence[Any]:
-        """`count` items of this field's type, from byte `start` of `data`."""
+        """Returns `count` items of this field's type, from byte `start` of `data`."""
         if self.integer_code:
             integers = struct.unpack_from(f"{count}{self.integer_code}", data, start)
             if self.enumeration is None:
@@ -69,7 +69,7 @@ class Field:
             size = self.dtype.itemsize
             starts = (start + index * size for index in range(count))
             return [self.kind.from_bytes(data[first : first + size]) for first in starts]
-        with np.errstate(invalid="ignore"):  # a signalling NaN is as good a value as any
+        with np.errstate(invalid="ignore"):  # A signalling NaN is as good a value as any.
             values: list[Any] = np.frombuffer(data, self.kind, count, start).tolist()
         return values
 
@@ -94,7 +94,7 @@ class Field:
             try:
                 return struct.pack(f"{len(items)}{self.integer_code}", *items)
             except (struct.error, TypeError, OverflowError):
-                pass  # the slow way below says which item is wrong
+                pass  # The slow way below says which item is wrong.
         return b"".join(map(self._pack_item, items))
 
     def _pack_item(self, item: Any) -> bytes:
@@ -121,7 +121,7 @@ class Field:
         return members[plain_name]
 
     def _pack_float(self, item: Any, dtype: DType) -> bytes:
-        if type(item) is dtype.type:  # needs no rounding, and keeps the bits of a NaN
+        if type(item) is dtype.type:  # Needs no rounding, and keeps the bits of a NaN.
             return np.array(item).tobytes()
         # A bfloat16 is no numbers.Real.
         if not isinstance(item, numbers.Real) and not (isinstance(item, np.generic) and item.dtype in FLOATS):
@@ -138,7 +138,7 @@ class Field:
 
 
 def complexity(fields: Sequence[Field]) -> tuple[int, int]:
-    """How deeply the structs and axes of `fields` nest, and how many parts their values have."""
+    """Returns how deeply the structs and axes of `fields` nest, and how many parts their values have."""
     depth = parts = 0
     for field in fields:
         inner_depth, inner_parts = field.kind._complexity if isinstance(field.kind, type) else (0, 0)
@@ -148,7 +148,7 @@ def complexity(fields: Sequence[Field]) -> tuple[int, int]:
 
 
 def _fold(items: Sequence[Any], shape: tuple[int, ...]) -> Any:
-    """Row-major `items` as nested tuples of `shape`."""
+    """Returns row-major `items` as nested tuples of `shape`."""
     if len(shape) < 2:
         return tuple(items) if shape else items[0]
     step = math.prod(shape[1:])

@@ -35,24 +35,24 @@ root, *sys.path[:] = sys.argv[1:]
 for name in "cannops", "cannops.tiling":
     sys.modules[name] = type(sys)(name)
     sys.modules[name].__path__ = [f"{root}/{name.replace('.', '/')}"]
-from cannops._base.host import CANN_HOMES
 from cannops.tiling._clang import worker
 worker.main()
 """
-_CONTROL_CHARACTERS = bytes([*range(9), *range(14, 32)])
+_CONTROL_CHARACTERS = bytes([*range(9), *range(14, 32)])  # These are all but the white space.
+_LEAST_TEXT_SHARE = 0.9  # A file with a smaller share of other bytes is taken for binary.
 _STRUCT_NAME = re.compile(r"[\w:]+( ?<[\w:<>, +-]*>)?")
 
 
 class UnknownStruct(TilingError, KeyError):
     """A name that the header does not declare: a KeyError, as for any mapping."""
 
-    __str__ = TilingError.__str__  # KeyError's would put the message in quotes
+    __str__ = TilingError.__str__  # KeyError's would put the message in quotes.
 
 
 def read_header(
     path: StrPath, *, include: StrPath | Iterable[StrPath] = (), define: Mapping[str, Any] | None = None
 ) -> "Header":
-    """The structs of a C++ header, plain or in the vendor's macro form, as a mapping from names to classes.
+    """Returns the structs of a C++ header, plain or in the vendor's macro form, as a mapping from names to classes.
 
     `include` lists folders, like -I. A file that is not directly in one is looked for anywhere below it, and in
     a CANN install if there is one. `define` maps macros to values, like -D; False says that one is undefined.
@@ -66,7 +66,7 @@ def read_header(
     import_extra("clang", "headers", "reading a header")
     folders = [include] if isinstance(include, str | os.PathLike) else list(include)
     for folder in folders:
-        os.scandir(folder).close()  # raises the error that names a mistyped folder
+        os.scandir(folder).close()  # This raises the error that names a mistyped folder.
     if define is not None and not isinstance(define, Mapping):
         raise TypeError(must_be("define", "a mapping of macros to values", define))
     _check_file(path)
@@ -144,7 +144,7 @@ class Header(Mapping[str, type[Any]]):
         return f"<structs of {self.path}: {', '.join(self.structs) or 'none'}{refused}>"
 
     def _find(self, name: object) -> tuple["_Reading", list[str]]:
-        """The reading that knows `name`, and the qualified names that it may stand for."""
+        """Returns the reading that knows `name`, and the qualified names that it may stand for."""
         if not isinstance(name, str) or not _STRUCT_NAME.fullmatch(name):
             return self._own, []
         if matches := self._own.matches(name):
@@ -212,9 +212,8 @@ def _run_worker(path: str, request: dict[str, Any]) -> dict[str, Any]:
     if child.returncode:
         last_line = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         cause = last_line if child.returncode > 0 else signal.strsignal(-child.returncode)
-        raise TilingError(
-            _printable(f"{path}: libclang failed; the header may nest or expand too far ({cause})")
-        )
+        message = f"{path}: libclang failed; the header may nest or expand too far ({cause})"
+        raise TilingError(_printable(message))
     reply: dict[str, Any] = json.loads(child.stdout)
     if "error" in reply:
         raise TilingError(_printable(f"{path}: {reply['error']}"))
@@ -228,14 +227,14 @@ def _check_file(path: StrPath) -> None:
         data = file.read(MAX_SOURCE_BYTES + 1)
     if len(data) > MAX_SOURCE_BYTES:
         raise TilingError(f"{path} is larger than 8 MiB, which no header is")
-    if b"\0" in data or len(data.translate(None, _CONTROL_CHARACTERS)) < 0.9 * len(data):
+    if b"\0" in data or len(data.translate(None, _CONTROL_CHARACTERS)) < _LEAST_TEXT_SHARE * len(data):
         raise TilingError(
             f"{path} is not a header: it is binary, or text in UTF-16, which must be saved as UTF-8"
         )
 
 
 def _macro_value(name: Any, value: Any) -> str | None:
-    """The text of a macro's definition, or None if it is undefined. A bare -D NAME defines it as 1."""
+    """Returns the text of a macro's definition, or None if it is undefined. A bare -D NAME defines it as 1."""
     if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z_]\w*(\([\w, .]*\))?", name):
         raise ValueError(must_be("the name of a macro", "an identifier", name))
     if value is False:
@@ -247,18 +246,17 @@ def _macro_value(name: Any, value: Any) -> str | None:
 
 
 def _installed_folders() -> list[str]:
-    """The folders with the headers of this machine's CANN, if it has one."""
+    """Returns the folders with the headers of this machine's CANN, if it has one."""
     named = os.environ.get("ASCEND_HOME_PATH")
     for home in map(Path, [named] if named else CANN_HOMES):
-        folders = [
-            base / each for base in (home, *sorted(home.glob("*-linux"))) for each in _INSTALLED_FOLDERS
-        ]
+        bases = home, *sorted(home.glob("*-linux"))
+        folders = [base / each for base in bases for each in _INSTALLED_FOLDERS]
         if found := [os.path.realpath(folder) for folder in folders if folder.is_dir()]:
             return list(dict.fromkeys(found))
     return []
 
 
 def _printable(message: str) -> str:
-    """A message that quotes a header, made safe for a terminal, with paths from the current folder."""
+    """Returns a message that quotes a header, made safe for a terminal, with paths from the current folder."""
     message = message.replace(f"{os.getcwd()}/", "") if os.getcwd() != "/" else message
     return "".join(each if each.isprintable() else "?" for each in message[:MAX_MESSAGE_LENGTH])

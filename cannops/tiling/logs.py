@@ -44,7 +44,7 @@ class FailedLaunch:
     notes: tuple[str, ...] = ()
     _args: Fragment = dataclasses.field(default=Fragment(), repr=False)
     _tiling: Fragment | None = dataclasses.field(default=None, repr=False)
-    _may_be_cut: bool = dataclasses.field(default=False, repr=False)  # a last word was left out
+    _may_be_cut: bool = dataclasses.field(default=False, repr=False)  # A last word was left out.
 
     @property
     def args(self) -> bytes | None:
@@ -55,7 +55,7 @@ class FailedLaunch:
         return (self._tiling and self._tiling.known_prefix()) or None
 
     def summary(self) -> dict[str, Any]:
-        """What is known, as rows that are safe to print on a terminal."""
+        """Returns what is known, as rows that are safe to print on a terminal."""
         task = {"pid": self.pid, "device": self.device_id, "stream": self.stream_id, "task": self.task_id}
         place = [f"line {self.line}", self.time, *(f"{k} {v}" for k, v in task.items() if v is not None)]
         gaps = f", and bytes {describe_ranges(self.missing)} are missing" if self.missing else ""
@@ -78,11 +78,11 @@ class FailedLaunch:
             return f"{size}: {self.offset_evidence}"
         return "not found: no slot points at it" if self.args else "not in the log"
 
-    def _with_offset(self, offset: int) -> "FailedLaunch":
-        """The launch with its tiling at a byte of the arguments, or of the tiling if there is only that."""
+    def _with_offset(self, offset: int, evidence: str) -> "FailedLaunch":
+        """Returns the launch with its tiling at a byte of the arguments, or of the tiling if there is only that."""
         dump = self._args or self._tiling or Fragment()
         tiling = dump.window(offset)
-        return dataclasses.replace(self, tiling_offset=offset, offset_evidence="as given", _tiling=tiling)
+        return dataclasses.replace(self, tiling_offset=offset, offset_evidence=evidence, _tiling=tiling)
 
 
 def _arguments_of(report: Report, notes: list[str]) -> Fragment:
@@ -141,7 +141,7 @@ def _launch_of(report: Report) -> FailedLaunch:
 
 
 def _launch_of_tensor(tensor: DumpedTensor) -> FailedLaunch:
-    """A kernel can show its tiling by dumping that memory as integers."""
+    """Returns a record for a printed tensor, since a kernel can show its tiling by dumping it as integers."""
     try:
         if tensor.dtype is None or tensor.dtype.kind not in "iu":
             raise TilingError(f"{tensor.name} is {tensor.dtype_name}, and only integers print every bit")
@@ -158,7 +158,7 @@ def _launch_of_tensor(tensor: DumpedTensor) -> FailedLaunch:
 
 
 def scan(text: Text) -> list[FailedLaunch]:
-    """The failures in a text, followed by its tensors if no failure came with any bytes."""
+    """Returns the failures in a text, followed by its tensors if no failure came with any bytes."""
     reports, tensors = ReportScanner(), TensorScanner()
     for number, line in enumerate(text.lines(), 1):
         reports.feed(number, line)
@@ -170,7 +170,7 @@ def scan(text: Text) -> list[FailedLaunch]:
 
 
 def read_log(source: Source) -> list[FailedLaunch]:
-    """The failed launches in a log, given as a path, a binary file or the text itself, in the log's order.
+    """Returns the failed launches in a log, given as a path, a binary file or the text itself, in the log's order.
 
     A whole plog will do, and so will a grep of one or some lines from its middle. The repeated prints of a
     failure are merged. If no failure comes with its arguments, each print of `DumpTensor` is a record too.

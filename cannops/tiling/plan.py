@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from cannops._base import files
 from cannops._base.dtypes import INT64_MAX, SCALARS, UINT32_MAX, UINT64_MAX, DType
 from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.memory import is_addressable
 from cannops._base.writing import write_files
 from cannops.tiling import struct_json
 from cannops.tiling.arguments import (
@@ -33,7 +34,7 @@ STRUCTS: dict[str, type[Struct]] = {
     "elewise": EleWiseParam,
 }
 
-_OPERATOR_NAME = re.compile(r"\w[\w.:+ -]{0,199}")  # it is printed, and becomes a folder's name in a search
+_OPERATOR_NAME = re.compile(r"\w[\w.:+ -]{0,199}")  # It is printed, and becomes a folder's name in a search.
 
 # What the runtime's launch call can carry.
 LAUNCH_LIMITS = {
@@ -61,17 +62,16 @@ class Operand(_OperandFields):
     __slots__ = ()
 
     def __new__(cls, name: str, shape: Any, dtype: Any) -> "Operand":
-        if not isinstance(name, str) or not name.isidentifier():  # names become file names in a test case
+        if not isinstance(name, str) or not name.isidentifier():  # Names become file names in a test case.
             raise wrong_type("name", "an identifier", name)
         shape, dtype = checked_shape(shape, f"{name}.shape"), checked_dtype(dtype, f"{name}.dtype")
-        # NumPy refuses even an empty array whose other axes are too long.
-        if math.prod(filter(None, shape)) * dtype.itemsize > INT64_MAX:
+        if not is_addressable(shape, dtype):
             raise TilingError(f"{name} of shape {shape} is more than can be addressed", name)
         return super().__new__(cls, name, shape, dtype)
 
     @classmethod
     def _make(cls, fields: Iterable[Any]) -> "Operand":  # type: ignore[override]
-        """`_replace` comes through here, so no Operand escapes the checks."""
+        """Builds the result of `_replace` through `__new__`, so that no Operand escapes the checks."""
         return cls(*fields)
 
     @property
@@ -145,7 +145,7 @@ class LaunchPlan:
             raise wrong_type("tiling", f"a {struct.__name__} in a plan for {self.op}", self.tiling)
         if not isinstance(self.tiling, Struct):
             raise wrong_type("tiling", "a struct, of a class from define_struct or read_header", self.tiling)
-        checked = vars(self)  # the way round `frozen`
+        checked = vars(self)  # The class is frozen, so its attributes cannot be assigned.
         if not isinstance(self.soc, Soc):
             checked["soc"] = Soc.named(self.soc)
         for field, (low, high) in LAUNCH_LIMITS.items():
@@ -158,7 +158,7 @@ class LaunchPlan:
             checked[role] = tuple([checked_operand(operand, role) for operand in operands])
 
     def to_json(self) -> str:
-        """The plan as versioned JSON, with the tiling field by field and, for your own struct, its layout.
+        """Returns the plan as versioned JSON, with the tiling field by field and, for your own struct, its layout.
 
         >>> plan = cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4")
         >>> '"total_num": 4' in plan.to_json()
@@ -179,7 +179,7 @@ class LaunchPlan:
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "LaunchPlan":
-        """The plan that `to_json` wrote. Edited values are kept as they are, and judged when the plan runs.
+        """Returns the plan that `to_json` wrote. Edited values are kept as they are, and judged when the plan runs.
 
         >>> plan = cannops.tiling.plan_gcd((4,), (4,), "int8", soc="Ascend910B4")
         >>> cannops.tiling.LaunchPlan.from_json(plan.to_json()) == plan
@@ -187,10 +187,7 @@ class LaunchPlan:
         """
         keys = _field_names(LaunchPlan)
         body = files.load_document(text, FORMAT, {1: keys, 2: [*keys, "layout"]})
-        has_layout = "layout" in body
-        struct = (
-            struct_json.layout_from_json(body.pop("layout")) if has_layout else _implied_struct(body["op"])
-        )
+        struct = _pop_struct(body)
         body["soc"] = Soc(**files.checked_object(body["soc"], "soc", _field_names(Soc)))
         values = files.checked_object(body["tiling"], "tiling", struct._fields)
         body["tiling"] = struct_json.values_from_json(struct, values)
@@ -216,9 +213,11 @@ class LaunchPlan:
             return cls.from_json(text)
 
 
-def _implied_struct(op: Any) -> type[Struct]:
-    """Returns the struct that a file of version 1 means by `op`."""
-    if not isinstance(op, str) or op not in STRUCTS:
+def _pop_struct(body: dict[str, Any]) -> type[Struct]:
+    """Takes the layout out of a file's body and returns its struct. In version 1, the operator implies it."""
+    if "layout" in body:
+        return struct_json.layout_from_json(body.pop("layout"))
+    if not isinstance(op := body["op"], str) or op not in STRUCTS:
         raise TilingError(f"unknown op {reprlib.repr(op)}; {suggestion(reprlib.repr(op), STRUCTS)}", "op")
     return STRUCTS[op]
 

@@ -14,11 +14,11 @@ from cannops.tiling.fields import Field
 if TYPE_CHECKING:
     from cannops.tiling.structs import Struct
 
-Gaps: TypeAlias = Sequence[range]  # the bytes of a struct that a dump lacks
+Gaps: TypeAlias = Sequence[range]  # A dump lacks these bytes of a struct.
 
 LINE_WIDTH = 110
-LONG_RUN = 12  # equal neighbours that are printed once, with their number
-MAX_DIGITS = 17  # that tell any two float64 values apart
+LONG_RUN = 12  # This many equal neighbours are printed once, with their number.
+MAX_DIGITS = 17  # These tell any two float64 values apart.
 
 
 class Row:
@@ -30,11 +30,10 @@ class Row:
         self.end = offset + self.length * field.dtype.itemsize
 
     def values(self, data: bytes, gaps: Gaps = ()) -> list[Any]:
-        """The items of the row in the struct `data`, with None for each that touches a gap."""
+        """Returns the items of the row in the struct `data`, with None for each that touches a gap."""
         size = self.field.dtype.itemsize
-        items = zip(
-            self.field.items(data, self.offset, self.length), range(self.offset, self.end, size), strict=True
-        )
+        starts = range(self.offset, self.end, size)
+        items = zip(self.field.items(data, self.offset, self.length), starts, strict=True)
         return [None if touches(gaps, start, start + size) else item for item, start in items]
 
 
@@ -43,7 +42,7 @@ def touches(gaps: Gaps, start: int, end: int) -> bool:
 
 
 def rows_of(struct: "type[Struct]", prefix: str = "", base: int = 0) -> Iterator[Row]:
-    """The rows of `struct` in the order of its bytes, with paths such as "axes[1].length"."""
+    """Yields the rows of `struct` in the order of its bytes, with paths such as "axes[1].length"."""
     for field in struct._fields.values():
         nested = isinstance(field.kind, type)
         axes = field.shape if nested else field.shape[:-1]
@@ -60,23 +59,22 @@ def rows_of(struct: "type[Struct]", prefix: str = "", base: int = 0) -> Iterator
 def differences(
     struct: "type[Struct]", ours: bytes, theirs: bytes, gaps: Gaps = ()
 ) -> dict[str, tuple[Any, Any]]:
-    """Each scalar outside the gaps that differs, by its path."""
+    """Returns each scalar outside the gaps that differs, by its path."""
     found = {}
     for row in rows_of(struct):
         for index, pair in enumerate(zip(row.values(ours, gaps), row.values(theirs, gaps), strict=True)):
-            if repr(pair[0]) != repr(pair[1]):  # which makes NaN equal to NaN and tells the two zeros apart
+            if repr(pair[0]) != repr(pair[1]):  # So NaN equals NaN, and the two zeros differ.
                 found[f"{row.path}[{index}]" if row.field.shape else row.path] = pair
     return found
 
 
 def missing_paths(struct: "type[Struct]", gaps: Gaps) -> list[str]:
-    """The rows that touch a gap. A part of an array is written as "dims[3:8]"."""
+    """Returns the rows that touch a gap. A part of an array is written as "dims[3:8]"."""
     paths = []
     for row in rows_of(struct) if gaps else ():
         start = 0
-        for is_missing, run in itertools.groupby(
-            value is None for value in row.values(struct._defaults, gaps)
-        ):
+        values = row.values(struct._defaults, gaps)
+        for is_missing, run in itertools.groupby(value is None for value in values):
             end = start + sum(1 for _ in run)
             if is_missing:
                 paths.append(row.path if end - start == row.length else f"{row.path}[{start}:{end}]")
@@ -85,7 +83,7 @@ def missing_paths(struct: "type[Struct]", gaps: Gaps) -> list[str]:
 
 
 def padding_of(struct: "type[Struct]") -> Iterator[range]:
-    """The stretches of bytes that belong to no field."""
+    """Yields the stretches of bytes that belong to no field."""
     end = 0
     for row in rows_of(struct):
         if row.offset > end:
@@ -96,24 +94,21 @@ def padding_of(struct: "type[Struct]") -> Iterator[range]:
 
 
 def table_of(struct: "type[Struct]", data: bytes, gaps: Gaps = ()) -> list[str]:
-    """Lines that show the rows, with the values in one column. An item that touches a gap is shown as ?."""
+    """Returns lines that show the rows, with the values in one column. An item that touches a gap is shown as ?."""
     every_row = ((row, row.values(data, gaps)) for row in rows_of(struct))
     shown = [(row, values) for row, values in every_row if any(value is not None for value in values)]
     width = max((len(row.path) for row, _ in shown), default=0) + 2
+    text_width = max(LINE_WIDTH - width, LINE_WIDTH // 2)
     lines = []
     for row, values in shown:
-        wrapped = textwrap.wrap(
-            values_text(values, row.field.dtype), max(LINE_WIDTH - width, LINE_WIDTH // 2)
-        )
-        lines += [
-            f"{label:{width}}{text}"
-            for label, text in itertools.zip_longest([row.path], wrapped, fillvalue="")
-        ]
+        wrapped = textwrap.wrap(values_text(values, row.field.dtype), text_width)
+        for label, text in itertools.zip_longest([row.path], wrapped, fillvalue=""):
+            lines.append(f"{label:{width}}{text}")
     return lines
 
 
 def values_text(values: Sequence[Any], dtype: DType) -> str:
-    """The items of a row, with a long run of one value shortened to "0 (x64)"."""
+    """Returns the items of a row, with a long run of one value shortened to "0 (x64)"."""
     words = []
     for word, run in itertools.groupby(_item_text(value, dtype) for value in values):
         length = sum(1 for _ in run)

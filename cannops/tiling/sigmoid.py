@@ -10,7 +10,7 @@ from cannops._base.errors import TilingError
 from cannops.tiling.arguments import checked_dtype, checked_flag, checked_shape
 
 DTYPES = (np.dtype("float16"), np.dtype("float32"))
-REPEAT_BYTES = 256  # what one vector instruction takes at a time
+REPEAT_BYTES = 256  # One vector instruction takes this much at a time.
 
 
 class TmpSize(NamedTuple):
@@ -25,7 +25,7 @@ class TmpSize(NamedTuple):
 
 
 def sigmoid_tmp_size(shape: Any, dtype: Any, *, reuse_source: bool = False) -> TmpSize:
-    """What `GetSigmoidMaxMinTmpSize` gives for a float16 or float32 tensor, on every chip.
+    """Returns what `GetSigmoidMaxMinTmpSize` gives for a float16 or float32 tensor, on every chip.
 
     `reuse_source` is reserved by the vendor and changes nothing.
 

@@ -4,7 +4,7 @@ import reprlib
 from dataclasses import dataclass
 
 from cannops._base.dtypes import UINT32_MAX
-from cannops._base.errors import TilingError, suggestion, wrong_type
+from cannops._base.errors import TilingError, counted, suggestion, wrong_type
 from cannops.tiling.arguments import MAX_BLOCK_DIM, checked_int
 
 
@@ -34,7 +34,7 @@ class Soc:
 
     @staticmethod
     def named(name: str) -> "Soc":
-        """The chip of that name, in any letter case and with or without the leading "Ascend".
+        """Returns the chip of that name, in any letter case and with or without the leading "Ascend".
 
         >>> cannops.tiling.Soc.named("950pr_9599").vector_cores
         72
@@ -88,9 +88,8 @@ def _members_of(prefix: str) -> str:
     by_cores: dict[int, list[str]] = {}
     for chip in family or series:
         by_cores.setdefault(chip.vector_cores, []).append(str(chip.name))
-    return "; ".join(
-        f"{', '.join(names)} ({cores} vector core{'s' * (cores > 1)})" for cores, names in by_cores.items()
-    )
+    groups = (f"{', '.join(names)} ({counted(cores, 'vector core')})" for cores, names in by_cores.items())
+    return "; ".join(groups)
 
 
 def checked_soc(soc: Soc | str, kernel: str, families: tuple[str, ...]) -> Soc:
@@ -98,7 +97,7 @@ def checked_soc(soc: Soc | str, kernel: str, families: tuple[str, ...]) -> Soc:
     chip = soc if isinstance(soc, Soc) else Soc.named(soc)
     if chip.family is None or chip.family in families:
         return chip
-    if chip.name in families:  # the vendor gave a chip's name, Ascend910B, to a later family too
+    if chip.name in families:  # The vendor gave a chip's name, Ascend910B, to a later family too.
         message = (
             f"{kernel} is not built for {chip.name}, which by itself names an older chip; if you mean the "
             f"family of that name, choose one of its chips: {_members_of(chip.name)}"

@@ -31,7 +31,7 @@ from cannops.tiling.rows import Gaps, touches
 from cannops.tiling.structs import Struct, StructType
 from cannops.tiling.vendor_structs import EleWiseParam, GcdTilingData, SparseBincountTilingData
 
-MAX_STRUCTS = 256  # in one layout
+MAX_STRUCTS = 256  # One layout may describe this many.
 MAX_NESTING = 32
 MAX_NAME_LENGTH = 1000
 
@@ -40,7 +40,7 @@ _BUILT_IN = {struct.__name__: struct for struct in (EleWiseParam, GcdTilingData,
 
 
 def layout_to_json(struct: type[Struct]) -> list[dict[str, Any]]:
-    """All that is needed to make `struct` again, but its methods."""
+    """Returns all that is needed to make `struct` again, except its methods."""
     described: dict[type[Struct], dict[str, Any]] = {}
 
     def index_of(cls: type[Struct]) -> int:
@@ -72,7 +72,7 @@ def layout_to_json(struct: type[Struct]) -> list[dict[str, Any]]:
 
 
 def layout_from_json(layout: Any) -> type[Struct]:
-    """The struct class that `layout` describes. Its instances equal those of the class that it came from."""
+    """Returns the struct class that `layout` describes. Its instances equal those of the class that it came from."""
     if not isinstance(layout, list) or not 1 <= len(layout) <= MAX_STRUCTS:
         raise wrong_type("layout", f"a list of 1 to {MAX_STRUCTS} structs", layout)
     structs: list[type[Struct]] = []
@@ -102,10 +102,8 @@ def struct_from_json(entry: Any, earlier: Sequence[type[Struct]]) -> type[Struct
         if field.name in fields:
             raise TilingError(f"{name} has two fields named {field.name}", field.name)
         if field.offset < end or field.end > size:
-            message = (
-                f"{field.name} takes bytes {field.offset} to {field.end}, but only {end} to {size} are free"
-            )
-            raise TilingError(message, field.name)
+            taken = f"{field.name} takes bytes {field.offset} to {field.end}"
+            raise TilingError(f"{taken}, but only {end} to {size} are free", field.name)
         fields[field.name], end = field, field.end
         if member["default"] is not None:
             defaults[field.name] = member["default"]
@@ -141,9 +139,8 @@ def _field_from_json(member: Mapping[str, Any], earlier: Sequence[type[Struct]])
     elif type(code) is int and 0 <= code < len(earlier):
         kind = earlier[code]
     else:
-        raise wrong_type(
-            f"{name}.type", f"one of {', '.join(SCALARS.names)}, or the index of an earlier struct", code
-        )
+        wanted = f"one of {', '.join(SCALARS.names)}, or the index of an earlier struct"
+        raise wrong_type(f"{name}.type", wanted, code)
     offset = checked_int(member["offset"], f"{name}.offset")
     enumeration = None if member["enum"] is None else _enum_from_json(member["enum"], name)
     field = Field(name, offset, kind, checked_shape(member["shape"], f"{name}.shape"), enumeration)
@@ -165,14 +162,14 @@ def _enum_from_json(entry: Any, field: str) -> type[enum.IntEnum]:
 
 @functools.lru_cache(maxsize=256)
 def _enumeration(name: str, members: tuple[tuple[str, int], ...]) -> type[enum.IntEnum]:
-    # Python keeps a few names from enumerators. Such a value is read and written as a number.
+    # Python forbids a few names as enumerators. Such a value is read and written as a number.
     reserved = re.compile(rf"mro|_.*_|_{re.escape(name)}__.*")
     allowed = [(key, value) for key, value in members if not reserved.fullmatch(key)]
     return enum.IntEnum(name, allowed)  # type: ignore[return-value]
 
 
 def _checked_name(name: Any, pattern: str = r"[\w$]+") -> str:
-    """A name that is safe to print."""
+    """Returns a name that is safe to print."""
     if not isinstance(name, str) or len(name) > MAX_NAME_LENGTH or not re.fullmatch(pattern, name):
         raise wrong_type("a name in the layout", "an identifier", name)
     return name
@@ -180,7 +177,7 @@ def _checked_name(name: Any, pattern: str = r"[\w$]+") -> str:
 
 @functools.lru_cache(maxsize=64)
 def unpickle_class(layout: str) -> type[Struct]:
-    """Stored pickles call this function by its name."""
+    """Returns the class of a pickled layout. Stored pickles call this function by its name."""
     return layout_from_json(json.loads(layout))
 
 
@@ -198,7 +195,7 @@ copyreg.pickle(StructType, _pickle_class)
 
 
 def values_to_json(struct: type[Struct], data: bytes, gaps: Gaps = (), base: int = 0) -> dict[str, Any]:
-    """The fields of the struct at byte `base`, as `to_dict` gives them, less those that lie wholly in `gaps`.
+    """Returns the fields of the struct at byte `base`, as `to_dict` gives them, less those that lie wholly in `gaps`.
 
     An array has null for each missing item. JSON has no number for "inf", "-inf" and "nan", so they are strings,
     and a NaN with bits of its own is written as "nan:0xffffffff".
@@ -211,12 +208,11 @@ def values_to_json(struct: type[Struct], data: bytes, gaps: Gaps = (), base: int
 
 
 def _value_to_json(field: Field, data: bytes, gaps: Gaps, start: int, shape: tuple[int, ...]) -> Any:
-    """The value of `shape` at `start`, or None if all of it is missing."""
+    """Returns the value of `shape` at `start`, or None if all of it is missing."""
     stride = field.dtype.itemsize * math.prod(shape[1:])
     if shape:
-        items = [
-            _value_to_json(field, data, gaps, start + index * stride, shape[1:]) for index in range(shape[0])
-        ]
+        starts = (start + index * stride for index in range(shape[0]))
+        items = [_value_to_json(field, data, gaps, each, shape[1:]) for each in starts]
         return None if items and all(item is None for item in items) else items
     if isinstance(field.kind, type):
         return values_to_json(field.kind, data, gaps, start) or (None if field.kind._fields else {})
@@ -225,9 +221,8 @@ def _value_to_json(field: Field, data: bytes, gaps: Gaps, start: int, shape: tup
     [value] = field.items(data, start, 1)
     if field.dtype in FLOATS and math.isnan(value):
         bits = data[start : start + stride]
-        return (
-            "nan" if bits == np.array(math.nan).astype(field.dtype).tobytes() else f"nan:0x{bits[::-1].hex()}"
-        )
+        is_default_nan = bits == np.array(math.nan).astype(field.dtype).tobytes()
+        return "nan" if is_default_nan else f"nan:0x{bits[::-1].hex()}"
     return scalar_to_json(value)
 
 
@@ -238,23 +233,23 @@ def scalar_to_json(value: Any) -> Any:
 
 
 def values_from_json(struct: type[Struct], values: Any) -> Struct:
-    """The struct with the fields that `values_to_json` wrote. One that is left out keeps its default."""
+    """Returns the struct with the fields that `values_to_json` wrote. One that is left out keeps its default."""
     return struct(**fields_from_json(struct, values))
 
 
 def fields_from_json(struct: type[Struct], values: Any) -> dict[str, Any]:
-    """The keywords with which `struct` takes `values`."""
+    """Returns the keywords with which `struct` takes `values`."""
     if not isinstance(values, dict):
         raise wrong_type(struct.__name__, "an object of fields", values)
     return {name: value_from_json(struct._field(name), value) for name, value in values.items()}
 
 
 def value_from_json(field: Field, value: Any, axis: int = 0) -> Any:
-    """`value` as the field takes it. What has the wrong form is passed on, for the field to refuse."""
+    """Returns `value` as the field takes it. What has the wrong form is passed on, for the field to refuse."""
     if axis < len(field.shape):
-        return (
-            [value_from_json(field, item, axis + 1) for item in value] if isinstance(value, list) else value
-        )
+        if not isinstance(value, list):
+            return value
+        return [value_from_json(field, item, axis + 1) for item in value]
     if isinstance(field.kind, type):
         return values_from_json(field.kind, value) if isinstance(value, dict) else value
     if isinstance(value, str) and field.kind in FLOATS:

@@ -23,8 +23,8 @@ from cannops.tiling.fields import Field, Kind, complexity
 
 AnyStruct = TypeVar("AnyStruct", bound="Struct")
 
-MACRO_ALIGNMENT = 8  # of every struct that the vendor's macros declare
-PACKINGS = (1, 2, 4, 8, 16)  # what `#pragma pack` takes
+MACRO_ALIGNMENT = 8  # The vendor's macros align every struct to this.
+PACKINGS = (1, 2, 4, 8, 16)  # `#pragma pack` takes these.
 
 _checked_c_dtype = raising_tiling_errors(as_c_dtype)
 
@@ -37,13 +37,13 @@ class Struct(Blob, metaclass=StructType):
     """The interface of every tiling struct. As in a C initialiser, what is left out keeps its default."""
 
     __slots__ = ()
-    __iter__ = None  # or Python would iterate by calling __getitem__ with 0, 1, ...
+    __iter__ = None  # Otherwise Python would iterate by calling __getitem__ with 0, 1, ...
     _layout: ClassVar[DType]
     _alignment: ClassVar[int]
     _fields: ClassVar[dict[str, Field]]
     _complexity: ClassVar[tuple[int, int]]
     _defaults: ClassVar[bytes]
-    _required: ClassVar[tuple[str, ...]]  # the fields whose default is not known
+    _required: ClassVar[tuple[str, ...]]  # The defaults of these fields are not known.
 
     def __init_subclass__(
         cls,
@@ -53,7 +53,7 @@ class Struct(Blob, metaclass=StructType):
         defaults: Mapping[str, Any] = {},
         required: Sequence[str] = (),
     ) -> None:
-        if fields is None:  # a user's subclass, which adds methods to a finished struct
+        if fields is None:  # This is a user's subclass, which adds methods to a finished struct.
             return
         cls._fields = {field.name: field for field in fields}
         cls._layout, cls._alignment = _dtype_of(fields, size, alignment), alignment
@@ -77,10 +77,8 @@ class Struct(Blob, metaclass=StructType):
     @classmethod
     def _check_required(cls, given: Container[str]) -> None:
         if absent := [name for name in cls._required if name not in given]:
-            message = (
-                f"{cls.__name__} needs {', '.join(absent)}: only running its C++ code would give a default"
-            )
-            raise TilingError(message, absent[0])
+            reason = "only running its C++ code would give a default"
+            raise TilingError(f"{cls.__name__} needs {', '.join(absent)}: {reason}", absent[0])
 
     @classmethod
     def _field(cls, name: str) -> Field:
@@ -91,6 +89,7 @@ class Struct(Blob, metaclass=StructType):
 
     @classmethod
     def _patch(cls, original: bytes, changes: Mapping[str, Any], clear: bool = False) -> bytes:
+        """Returns `original` with `changes` written. With `clear`, the rest of a short array gets its defaults."""
         data = bytearray(original)
         for name, value in changes.items():
             field = cls._field(name)
@@ -101,14 +100,18 @@ class Struct(Blob, metaclass=StructType):
 
     @classmethod
     def _accepts(cls, value: object) -> bool:
-        """Whether `value` is of this class, or of the same one read from a header, plan or pickle again."""
-        return isinstance(value, cls) or (
-            isinstance(value, Struct) and (type(value).__name__, value._layout) == (cls.__name__, cls._layout)
+        """Returns whether `value` is of this class, or of the same one read from a header, plan or pickle again."""
+        if isinstance(value, cls):
+            return True
+        return (
+            isinstance(value, Struct)
+            and type(value).__name__ == cls.__name__
+            and value._layout == cls._layout
         )
 
     @classmethod
     def from_bytes(cls: type[AnyStruct], data: Any, /) -> AnyStruct:
-        """The struct with exactly these bytes, whatever they say; `check` judges them.
+        """Returns the struct with exactly these bytes, whatever they say; `check` judges them.
 
         >>> cannops.tiling.SparseBincountTilingData.from_bytes(np.int64([4, 1, 1]).tobytes())
         SparseBincountTilingData(num_values=4, indices_col_num=1, dense_shape_num=1)
@@ -145,7 +148,7 @@ class Struct(Blob, metaclass=StructType):
         return cls.from_bytes(read_blob(blob, cls, form, offset, launch))
 
     def replace(self: AnyStruct, /, **changes: Any) -> AnyStruct:
-        """A copy with some fields changed.
+        """Returns a copy with some fields changed.
 
         >>> cannops.tiling.EleWiseParam(block_num=4).replace(block_num=8).block_num
         8
@@ -153,7 +156,7 @@ class Struct(Blob, metaclass=StructType):
         return self.from_bytes(self._patch(bytes(self), changes, clear=True))
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields in order, as plain Python values.
+        """Returns the fields in order, as plain Python values.
 
         >>> cannops.tiling.SparseBincountTilingData(num_values=4).to_dict()
         {'num_values': 4, 'indices_col_num': 0, 'dense_shape_num': 0}
@@ -161,7 +164,7 @@ class Struct(Blob, metaclass=StructType):
         return {name: _plain(self[name]) for name in self._fields}
 
     def diff(self: AnyStruct, other: AnyStruct, /) -> dict[str, tuple[Any, Any]]:
-        """Each scalar that differs, as `{path: (this value, other value)}`. Padding is not compared.
+        """Returns each scalar that differs, as `{path: (this value, other value)}`. Padding is not compared.
 
         >>> ours = cannops.tiling.GcdTilingData(rank=2, output_dims=[2, 3])
         >>> ours.diff(ours.replace(output_dims=[2, 4]))
@@ -180,14 +183,14 @@ class Struct(Blob, metaclass=StructType):
             raise problem
 
     def _problems(self) -> Iterator[TilingError]:
-        """Every failed check. A user's struct has no rules but those of the structs inside it."""
+        """Yields every failed check. A user's struct has no rules but those of the structs inside it."""
         for field in self._fields.values():
             if isinstance(field.kind, type):
                 for item in field.items(bytes(self), field.offset, field.count):
                     yield from item._problems()
 
     def __getitem__(self, name: str) -> Any:
-        """The value of a field, even of one that is named like a keyword or a method."""
+        """Returns the value of a field, even of one that is named like a keyword or a method."""
         return self._field(name).read(bytes(self))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -204,18 +207,18 @@ class Struct(Blob, metaclass=StructType):
         return self.from_bytes, (bytes(self),)
 
     def __repr__(self) -> str:
-        fields = ", ".join(f"{name}={_numbered(self[name])!r}" for name in self._fields)
+        fields = ", ".join(f"{name}={_without_enums(self[name])!r}" for name in self._fields)
         return f"{type(self).__name__}({fields})"
 
     def __str__(self) -> str:
-        """The repr if it fits on a line, and otherwise a table with a line for each field."""
+        """Returns the repr if it fits on a line, and otherwise a table with a line for each field."""
         if len(line := repr(self)) <= rows.LINE_WIDTH:
             return line
         return "\n  ".join([type(self).__name__, *rows.table_of(type(self), bytes(self))])
 
 
 def _is_reserved(name: str) -> bool:
-    """Whether an attribute called `name` would hide a part of Struct or of Python's object model."""
+    """Returns whether an attribute called `name` would hide a part of Struct or of Python's object model."""
     return hasattr(Struct, name) or name in Struct.__annotations__ or (name[:2] == name[-2:] == "__")
 
 
@@ -227,35 +230,34 @@ def _dtype_of(fields: Sequence[Field], size: int, alignment: int) -> DType:
         "itemsize": size,
     }
     # NumPy knows only C's natural alignment, and none.
-    natural = all(field.offset % field.dtype.alignment == 0 for field in fields) and alignment >= max(
-        (field.dtype.alignment for field in fields), default=1
-    )
-    layout: DType = np.dtype(members, align=natural)
+    are_fields_aligned = all(field.offset % field.dtype.alignment == 0 for field in fields)
+    natural_alignment = max((field.dtype.alignment for field in fields), default=1)
+    layout: DType = np.dtype(members, align=are_fields_aligned and alignment >= natural_alignment)
     return layout
 
 
-def _numbered(value: Any) -> Any:
-    """`value` with numbers for its enumerators, so that a repr can be read back."""
+def _without_enums(value: Any) -> Any:
+    """Returns `value` with numbers for its enumerators, so that a repr can be read back."""
     if isinstance(value, tuple):
-        return tuple(map(_numbered, value))
+        return tuple(map(_without_enums, value))
     return value.value if isinstance(value, enum.IntEnum) else value
 
 
 def _plain(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_plain(item) for item in value]
-    return value.to_dict() if isinstance(value, Struct) else _numbered(value)
+    return value.to_dict() if isinstance(value, Struct) else _without_enums(value)
 
 
 def c_layout(layout: DType) -> dict[str, Any]:
-    """The class keywords for a struct of scalars and arrays that the C compiler has laid out."""
+    """Returns the class keywords for a struct of scalars and arrays that the C compiler has laid out."""
     members = (layout.fields or {}).items()
     fields = [Field(name, offset, member.base, member.shape) for name, (member, offset, *_) in members]
     return {"fields": fields, "size": layout.itemsize, "alignment": layout.alignment}
 
 
 def struct_dtype(cls: type[Any]) -> DType:
-    """The NumPy structured dtype with the size, offsets and nested fields of a struct class.
+    """Returns the NumPy structured dtype with the size, offsets and nested fields of a struct class.
 
     >>> dtype = cannops.tiling.struct_dtype(cannops.tiling.GcdTilingData)
     >>> dtype.itemsize, dtype.fields["output_dims"]
@@ -263,11 +265,11 @@ def struct_dtype(cls: type[Any]) -> DType:
     """
     if not isinstance(cls, type) or not issubclass(cls, Struct):
         raise wrong_type("cls", "a struct class, such as type(tiling)", cls)
-    return copy.deepcopy(cls._layout)  # the names of a dtype can be changed in place
+    return copy.deepcopy(cls._layout)  # The names of a dtype can be changed in place.
 
 
 def define_struct(name: str, members: Mapping[str, Any] | None = None, /, **fields: Any) -> type[Any]:
-    """A struct class for your own kernel's tiling, laid out and padded as C does it.
+    """Returns a struct class for your own kernel's tiling, laid out and padded as C does it.
 
     A field's type is a dtype, a C name such as "uint32_t" or "float", another struct class, or an IntEnum.
     An enum has 32 bits, or is paired with a dtype. An array is a pair of a type and a length or shape.
@@ -303,7 +305,7 @@ def _lay_out(
     defaults: Mapping[str, Any] = {},
     **unknown: Any,
 ) -> dict[str, Any]:
-    """The class keywords for a struct of `members`."""
+    """Returns the class keywords for a struct of `members`."""
     for option in unknown:
         message = f"beside a mapping of fields, the keywords are padding, pack and defaults; got {option}"
         raise TilingError(message, option)
@@ -341,7 +343,7 @@ def _lay_out(
 
 
 def _field_type(spec: Any, name: str) -> tuple[Kind, tuple[int, ...], type[enum.IntEnum] | None]:
-    """The kind, shape and enumeration that `spec` asks for."""
+    """Returns the kind, shape and enumeration that `spec` asks for."""
     if isinstance(spec, tuple) and len(spec) == 2:
         kind, shape, enumeration = _field_type(spec[0], name)
         if enumeration is spec[0] and isinstance(spec[1], str | type | np.dtype):

@@ -10,7 +10,7 @@ from cannops.tiling.arguments import checked_int
 from cannops.tiling.structs import Struct, c_layout
 
 GCD_MAX_RANK = 8
-TILE_GRANULE = 32  # elements: a whole number of 32-byte blocks for every dtype
+TILE_GRANULE = 32  # This many elements of any dtype make a whole number of 32-byte blocks.
 
 
 def broken_rule(field: str, value: object, rule: str) -> TilingError:
@@ -81,7 +81,7 @@ class SparseBincountTilingData(Struct, **c_layout(SPARSE_BINCOUNT_LAYOUT)):
 
 
 class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num": 2}):
-    """The 28 bytes with which ATVC's element-wise template deals a tensor out to cores, in tiles.
+    """The 28 bytes with which ATVC's element-wise template divides a tensor among the cores, in tiles.
 
     >>> param = cannops.tiling.plan_elewise(2000, ["float32"], ["float32"], soc="Ascend910B4").tiling
     >>> param.block_num, param.tiled_cnt, param.tail_elem_cnt
@@ -108,7 +108,7 @@ class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num":
             raise problem
 
     def block_range(self, block: int) -> tuple[int, int]:
-        """The first element and the element count of core `block`.
+        """Returns the first element and the element count of core `block`.
 
         >>> param = cannops.tiling.plan_elewise(2000, ["float32"], ["float32"], soc="Ascend910B4").tiling
         >>> [param.block_range(block) for block in range(param.block_num)]
@@ -126,7 +126,7 @@ class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num":
         return start, count
 
     def dump(self) -> str:
-        """The seven lines that a debug build of the kernel prints, for comparison with a device log.
+        """Returns the seven lines that a debug build of the kernel prints, for comparison with a device log.
 
         >>> cannops.tiling.EleWiseParam(block_num=4).dump().splitlines()[0]
         '[INFO]: [ATVC][EleWise] Tiling data: blockNum = 4'
@@ -153,9 +153,8 @@ class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num":
     def _problems(self) -> Iterator[TilingError]:
         yield from self._block_problems(0)
         if self.tiled_cnt == 0 or self.tiled_cnt % TILE_GRANULE:
-            yield broken_rule(
-                "tiled_cnt", self.tiled_cnt, f"it must be a positive multiple of {TILE_GRANULE}"
-            )
+            rule = f"it must be a positive multiple of {TILE_GRANULE}"
+            yield broken_rule("tiled_cnt", self.tiled_cnt, rule)
         tiles = self.block_num * self.num_per_block + self.tail_block_cnt
         covered = tiles * self.tiled_cnt + self.tail_elem_cnt
         if covered != self.total_cnt:

@@ -242,7 +242,7 @@ def test_no_cpu_result_stands_in_for_a_missing_npu(cli, gcd_case):
         ("compare case case/x2.bin", "has 28 bytes of data, but int32 of shape (5, 7) takes 140"),
         ("compare case --dtype int8", "--dtype does not apply"),
         ("compare case case/golden.bin --ulp -1", "ulp must be"),
-        ("compare case/x1.bin case/golden.bin", "dtype must be given"),
+        ("compare case/x1.bin case/golden.bin", "must be given with --dtype"),
         ("compare case/x1.bin case/golden.bin --dtype int64", "not a whole number of int64"),
         ("compare case/x1.bin case/golden.bin --dtype int32 --order NZ", "rows and columns"),
         ("compare absent", "not a case's folder"),

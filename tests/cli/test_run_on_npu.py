@@ -62,3 +62,13 @@ def test_a_tile_kernel_is_launched_per_tile(cli, runtime, folder):
     cli.ok(f"run case --device npu --kernel {folder}/libtadd.so")
     assert runtime.last_launch.number == 3
     cli.ok("compare case")
+
+
+def test_the_items_of_a_long_error_stay_apart_on_its_one_line(cli, monkeypatch, tmp_path):
+    cli("plan gcd 4 4 --dtype int32 --soc 910B4 -o plan.json")
+    cli("case plan.json -o case")
+    monkeypatch.setenv("CANNOPS_KERNEL_PATH", str(tmp_path))
+    message = cli.error("run case --device npu")
+    assert f"; searched: {tmp_path}; searched: {tmp_path}/gcd;" in message
+    monkeypatch.setenv("CANNOPS_ACL_LIBRARY", str(tmp_path / "absent.so"))
+    assert f"Tried: {tmp_path}/absent.so: " in cli.error("run case --device npu")

@@ -24,7 +24,7 @@ __all__ = [
 ]
 
 _MAX_NESTING = 64  # NumPy's arrays have no more axes than this.
-_FLOAT64_WHOLE = 2**53  # Up to here, float64 holds every integer.
+_FLOAT64_EXACT_LIMIT = 2**53  # Up to here, float64 holds every integer.
 _NEED_NO_ADAPTER = (int, float, complex, str, bytes, np.generic, type(None))
 
 
@@ -90,7 +90,7 @@ def _numpy_values(obj: Any, name: str) -> Array:
 def _sequence_values(sequence: Any, name: str) -> Array:
     sequence = _with_plain_items(sequence, name, 1)
     array = _numpy_values(sequence, name)
-    if array.dtype != np.float64 or not (np.abs(array) >= _FLOAT64_WHOLE).any():
+    if array.dtype != np.float64 or not (np.abs(array) >= _FLOAT64_EXACT_LIMIT).any():
         return array
     # NumPy makes floats of a list in which only some integers fit int64.
     items = np.array(sequence, object)

@@ -66,14 +66,13 @@ def check_not_coded(column: Any, name: str) -> None:
     elif is_instance(kind := getattr(kind, "pyarrow_dtype", None), "pyarrow", "DictionaryType"):
         categories, codes = kind.value_type, f"{name}.factorize()[0]"  # type: ignore[union-attr]
     elif is_instance(getattr(column, "type", None), "pyarrow", "DictionaryType"):
-        chunked = is_instance(column, "pyarrow", "ChunkedArray")
-        categories, codes = column.type.value_type, f"{name}{'.combine_chunks()' * chunked}.indices"
+        array = f"{name}.combine_chunks()" if is_instance(column, "pyarrow", "ChunkedArray") else name
+        categories, codes = column.type.value_type, f"{array}.indices"
     else:
         return
     if not _INTEGER_TYPE.match(str(categories)):
-        raise TypeError(
-            f"{name} is categorical, with categories of {categories}; pass its codes, {codes}"
-        ) from None
+        message = f"{name} is categorical, with categories of {categories}; pass its codes, {codes}"
+        raise TypeError(message) from None
 
 
 def _null_count(column: Any) -> int:

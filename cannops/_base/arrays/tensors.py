@@ -5,6 +5,7 @@ view made here borrows the tensor's memory instead, and must not outlive the cal
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -40,7 +41,7 @@ def check_unrecorded(tensor: Any, name: str) -> None:
 
 
 def is_symbol(number: Any) -> bool:
-    """Tells whether it stands for an integer, such as a length, in a trace that serves more than one value."""
+    """Tells whether `number` is a symbolic integer, such as a dynamic length under torch.compile."""
     return type(number) is not int and is_instance(number, "torch", "SymInt")
 
 
@@ -120,7 +121,8 @@ def _view(tensor: Any, name: str) -> Array:
 def numpy_dtype(dtype: Any) -> DType:
     """Returns NumPy's or ml_dtypes' twin of a torch dtype. One that has none becomes named, opaque bytes."""
     name = str(dtype).removeprefix("torch.")
-    is_placeholder = name.rstrip("1234567") in ("int", "uint") and dtype.itemsize == 1  # as torch.int4 is
+    # PyTorch's int1 to int7 and uint1 to uint7 have no operations, and are not ml_dtypes' types of those names.
+    is_placeholder = re.fullmatch(r"u?int[1-7]", name) is not None
     twin = None if is_placeholder else dtype_named(name)
     return np.dtype([(name, f"V{dtype.itemsize}")]) if twin is None else twin
 
@@ -135,7 +137,8 @@ def torch_dtype(dtype: DType) -> Any:
 def tensor_allocator() -> Callable[[tuple[int, ...], tuple[int, ...], Any], Any]:
     """Returns a function of shape, strides and torch dtype that makes a CPU tensor, whatever the default device."""
     torch = sys.modules["torch"]
-    try:  # The code that torch.compile generates calls this, as it skips the dispatcher and half of the time.
+    try:
+        # This skips the dispatcher, which halves the time. The code that torch.compile generates calls it too.
         return torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[no-any-return]
     except AttributeError:
         return lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu")

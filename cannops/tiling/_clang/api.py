@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from clang import cindex
 
-Cursor: TypeAlias = Any  # the binding has no annotations
+Cursor: TypeAlias = Any  # The binding has no annotations.
 Type: TypeAlias = Any
 
 RECORDS = ("STRUCT_DECL", "CLASS_DECL", "UNION_DECL")
@@ -15,7 +15,7 @@ ALIASES = ("TYPEDEF_DECL", "TYPE_ALIAS_DECL")
 TEMPLATES = ("CLASS_TEMPLATE", "CLASS_TEMPLATE_PARTIAL_SPECIALIZATION")
 METHODS = ("CXX_METHOD", "CONSTRUCTOR", "DESTRUCTOR", "CONVERSION_FUNCTION", "FUNCTION_TEMPLATE")
 
-_INTEGER_RESULT, _FLOAT_RESULT = 1, 2  # of CXEvalResultKind
+_INTEGER_RESULT, _FLOAT_RESULT = 1, 2  # These are values of CXEvalResultKind.
 
 
 @functools.cache
@@ -27,7 +27,7 @@ def _function(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
 
 
 def kind_of(node: Cursor | Type) -> str:
-    """The name of a cursor's or type's kind, or "" for one that is newer than the binding."""
+    """Returns the name of a cursor's or type's kind, or "" for one that is newer than the binding."""
     try:
         return str(node.kind.name)
     except ValueError:
@@ -39,7 +39,7 @@ def is_invalid(declaration: Cursor) -> bool:
 
 
 def is_anonymous_member(record: Cursor) -> bool:
-    """Whether `record` is a `struct { ... };` whose fields belong to the struct around it."""
+    """Returns whether `record` is a `struct { ... };` whose fields belong to the struct around it."""
     return bool(_function("clang_Cursor_isAnonymousRecordDecl", ctypes.c_uint, cindex.Cursor)(record))
 
 
@@ -48,12 +48,12 @@ def is_virtual_base(base: Cursor) -> bool:
 
 
 def template_of(record: Cursor) -> Cursor | None:
-    """The template that `record` is an instance of, or None."""
+    """Returns the template that `record` is an instance of, or None."""
     return cindex.conf.lib.clang_getSpecializedCursorTemplate(record)
 
 
 def constant_value(declaration: Cursor) -> int | float | None:
-    """The number that a variable or field is initialised with, or None if it has none at compile time."""
+    """Returns the number that a variable or field is initialised with, or None if it has none at compile time."""
     result = _function("clang_Cursor_Evaluate", ctypes.c_void_p, cindex.Cursor)(declaration)
     if not result:
         return None
@@ -73,7 +73,7 @@ def constant_value(declaration: Cursor) -> int | float | None:
 
 
 def qualified_name(declaration: Cursor) -> str:
-    """The name with its namespaces and classes, less those that have no name."""
+    """Returns the name with its namespaces and classes, less those that have no name."""
     names = []
     while declaration is not None and kind_of(declaration) != "TRANSLATION_UNIT":
         if declaration.spelling and kind_of(declaration) != "LINKAGE_SPEC":
@@ -83,9 +83,7 @@ def qualified_name(declaration: Cursor) -> str:
 
 
 def enumerator_value(enumerator: Cursor, unsigned: bool) -> int:
-    """The binding's own `enum_value` takes the enumerators of a `uint8_t` enum for signed."""
-    library = cindex.conf.lib
-    read = (
-        library.clang_getEnumConstantDeclUnsignedValue if unsigned else library.clang_getEnumConstantDeclValue
-    )
-    return int(read(enumerator))
+    """Returns the value, unlike the binding's `enum_value`, which reads that of a `uint8_t` enum as signed."""
+    if unsigned:
+        return int(cindex.conf.lib.clang_getEnumConstantDeclUnsignedValue(enumerator))
+    return int(cindex.conf.lib.clang_getEnumConstantDeclValue(enumerator))

@@ -54,11 +54,11 @@ class Conditions:
     def __init__(self, parse: Parse) -> None:
         self.parse = parse
         self.regions: dict[Source, list[Region]] = {}
-        self.macros: dict[str, Doubt] = {}  # whose value or existence is in doubt
-        self.bodies: dict[str, set[str]] = {}  # the identifiers in each macro's definitions
-        self.known = set(parse.define)  # the macros that were defined, or that the user spoke of
+        self.macros: dict[str, Doubt] = {}  # The value or existence of these is in doubt.
+        self.bodies: dict[str, set[str]] = {}  # Each macro maps to the identifiers in its definitions.
+        self.known = set(parse.define)  # These macros were defined, or were named by the user.
         self._after_missing = False
-        self._packing: Doubt | None = None  # once the packing is in doubt, it is for all that follows
+        self._packing: Doubt | None = None  # Once the packing is in doubt, it is for all that follows.
 
         self._definitions: dict[Source, list[int]] = {}
         for definition in parse.macro_definitions:
@@ -67,7 +67,8 @@ class Conditions:
                 self.known.add(definition.spelling)
             else:
                 self._definitions.setdefault(parse.source(location.file.name), []).append(location.offset)
-        self.entered: dict[Source, list[tuple[int, Source]]] = {}  # the files that each includes, and where
+        # Each file maps to the files that it includes, with their offsets.
+        self.entered: dict[Source, list[tuple[int, Source]]] = {}
         for inclusion in parse.unit.get_includes():
             entry = inclusion.location.offset, parse.source(inclusion.include.name)
             self.entered.setdefault(parse.source(inclusion.source.name), []).append(entry)
@@ -75,7 +76,7 @@ class Conditions:
         self._walk(parse.source(MAIN), None)
 
     def closure(self, names: Iterable[str]) -> list[str]:
-        """`names`, and the identifiers that the macros among them may expand to."""
+        """Returns `names`, and the identifiers that the macros among them may expand to."""
         found = list(dict.fromkeys(names))
         seen = set(found)
         for name in found:
@@ -90,9 +91,8 @@ class Conditions:
         guards, previous_end, packing_noted = _include_guards(source), 0, False
         # The last entry stands for the end of the file.
         for directive in [*source.directives, Directive(len(source.data), len(source.data), "", "")]:
-            if not self._packing and (
-                unknown := self._unknown_packing(source, previous_end, directive.start)
-            ):
+            unknown = None if self._packing else self._unknown_packing(source, previous_end, directive.start)
+            if unknown:
                 previous_end, self._packing = unknown
             if self._packing and not packing_noted:
                 regions.append(Region(previous_end, len(source.data), self._packing))
@@ -141,11 +141,8 @@ class Conditions:
             self.regions[source].append(Region(condition.start, end, condition.doubt))
             # Branches that restore the packing which they set leave the rest of the file alone.
             arguments = _PACK.findall(source.text, condition.start, end)
-            restores = arguments.count("push") == arguments.count("pop") and arguments[-1:] in (
-                [],
-                [""],
-                ["pop"],
-            )
+            is_balanced = arguments.count("push") == arguments.count("pop")
+            restores = is_balanced and (not arguments or arguments[-1] in ("", "pop"))
             has_branches = re.search(r"#\s*el", source.text[condition.start : end])
             if arguments and (has_branches or not restores or len(arguments) == 1):
                 self._packing = self._packing or condition.doubt
@@ -179,13 +176,12 @@ class Conditions:
                 return
 
     def _unknown_packing(self, source: Source, start: int, end: int) -> tuple[int, Doubt] | None:
-        """An unknown macro such as PACK_BEGIN changes structs that are far from the error that it gives."""
+        """Finds an unknown macro such as PACK_BEGIN, which changes structs far from the error that it gives."""
         for offset, _ in self.parse.problems_in(source, start, end):
             name = _FIRST_WORD.match(source.code, source.code.rfind("\n", 0, offset) + 1)
             if name and name[1] not in self.known and _NAMED_FOR_PACKING.search(name[1]):
-                return offset, Doubt(
-                    source.place(offset), f"{name[1]} is not defined, and may set the packing"
-                )
+                cause = f"{name[1]} is not defined, and may set the packing"
+                return offset, Doubt(source.place(offset), cause)
         return None
 
     def _pack_doubt(self, source: Source, directive: Directive) -> Doubt | None:
@@ -210,7 +206,7 @@ class Conditions:
 
 
 def _include_guards(source: Source) -> set[Directive]:
-    """The conditions that define their own macro at once, and are named like a guard or span the whole file."""
+    """Returns the conditions that define their own macro at once, and are named like a guard or span the whole file."""
     guards = set()
     for test, definition in itertools.pairwise(source.directives):
         tested = _TESTS_UNDEFINED.fullmatch(f"{test.name} {test.rest}")

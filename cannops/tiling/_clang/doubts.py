@@ -29,7 +29,7 @@ class _Findings(NamedTuple):
 
 
 def field_name(field: Cursor) -> str:
-    """The name that the header gave to `field`, without the prelude's prefix."""
+    """Returns the name that the header gave to `field`, without the prelude's prefix."""
     return _FIELD_PREFIX.sub("", field.spelling)
 
 
@@ -46,7 +46,7 @@ class Doubts:
                 self._by_name.setdefault(named.spelling, []).append(declaration)
 
     def about(self, declaration: Cursor) -> Doubt | None:
-        """The first reason not to trust `declaration`, or None."""
+        """Returns the first reason not to trust `declaration`, or None."""
         queue = [_outermost(declaration)]
         seen = set(queue)
         for each in queue:
@@ -64,7 +64,7 @@ class Doubts:
 
     def _examine(self, declaration: Cursor) -> _Findings:
         span = self.parse.span(declaration)
-        if span.source.path == PRELUDE:  # only the header's rival definition can spoil one of ours
+        if span.source.path == PRELUDE:  # Only the header's rival definition can spoil one of ours.
             problems = self.parse.problems_in(*span)
             return _Findings(Doubt(self.parse.path, problems[0].message) if problems else None, [])
         statement, methods = self._statement(declaration, span), self._methods(declaration)
@@ -81,16 +81,15 @@ class Doubts:
         starts = [span.start, *(method.end for method in methods)]
         ends = [*(method.start for method in methods), statement.end]
         pieces = [code[start:end] for start, end in zip(starts, ends, strict=True)]
-        names = self.conditions.closure(
-            identifiers(" ".join(pieces + [file.source.code for file in included]))
-        )
+        pieces += [file.source.code for file in included]
+        names = self.conditions.closure(identifiers(" ".join(pieces)))
         for name in names + self.conditions.closure(identifiers(code[statement.start : span.start])):
             if name in self.conditions.macros:
                 return _Findings(self.conditions.macros[name], [])
         return _Findings(None, self._declarations_named(names, declaration))
 
     def _doubts_within(self, span: Span, statement: Span, methods: list[Span]) -> Iterator[Doubt]:
-        """The errors, missing files and doubtful conditions of a declaration, but for those of its `methods`."""
+        """Yields the errors, missing files and doubtful conditions of a declaration, outside its `methods`."""
         source = span.source
 
         def in_a_method(start: int, end: int) -> bool:
@@ -111,20 +110,17 @@ class Doubts:
                 yield doubt
 
     def _trailing_macro(self, declaration: Cursor, span: Span, statement: Span) -> Iterator[Doubt]:
-        """To libclang, `struct S {...} PACKED;` declares a variable."""
+        """Yields a doubt for `struct S {...} PACKED;`, which libclang takes to declare a variable."""
         code = span.source.code
         if kind_of(declaration) in _SCOPES and "typedef" not in code[statement.start : span.start]:
             for name in identifiers(code[span.end : statement.end])[:1]:
-                if (
-                    _LIKE_A_MACRO.fullmatch(name)
-                    and name not in self.conditions.known
-                    and name != "__attribute__"
-                ):
+                is_known = name in self.conditions.known or name == "__attribute__"
+                if _LIKE_A_MACRO.fullmatch(name) and not is_known:
                     cause = f"{name} looks like a macro, but is not defined; pass it with -D"
                     yield Doubt(span.source.place(span.end), cause)
 
     def _included_within(self, span: Span) -> list[Span]:
-        """The files that are included in the middle of a declaration, as a list of members may be."""
+        """Returns the files that are included in the middle of a declaration, as a list of members may be."""
         files: list[Span] = []
         for outer in (queue := [span]):
             for offset, source in self.conditions.entered.get(outer.source, []):
@@ -135,7 +131,7 @@ class Doubts:
         return files
 
     def _statement(self, declaration: Cursor, span: Span) -> Span:
-        """The span widened to the semicolons around it, to take in what libclang could not parse."""
+        """Returns the span widened to the semicolons around it, to take in what libclang could not parse."""
         code = span.source.code
         if code.startswith("BEGIN_TILING_DATA_DEF", span.start):
             return span._replace(end=span.end - 1)
@@ -145,7 +141,7 @@ class Doubts:
         return Span(span.source, start, len(code) if end < 0 else end)
 
     def _methods(self, record: Cursor) -> list[Span]:
-        """The methods of `record` that are defined in place, and cannot be part of a constant."""
+        """Returns the methods of `record` that are defined in place, and cannot be part of a constant."""
         spans = []
         for member in record.get_children() if kind_of(record) in (*RECORDS, *TEMPLATES) else ():
             if kind_of(member) in METHODS:
@@ -158,7 +154,7 @@ class Doubts:
         return spans
 
     def _declarations_named(self, names: list[str], user: Cursor) -> list[Cursor]:
-        """What `names` may mean within `user`. Where the syntax tree says which namesake is meant, that one."""
+        """Returns what `names` may mean within `user`. Where the syntax tree says which namesake is meant, that one."""
         meant: dict[str, list[Cursor]] = {}
         for node in user.walk_preorder():
             kind = kind_of(node)
@@ -168,7 +164,7 @@ class Doubts:
                     meant.setdefault(target.spelling, []).append(_outermost(definition))
             elif kind in ("FIELD_DECL", "PARM_DECL", "ENUM_CONSTANT_DECL", *METHODS) or node == user:
                 meant.setdefault(field_name(node), [])
-        if kind_of(user) in TEMPLATES:  # any of its specialisations may be the one in use
+        if kind_of(user) in TEMPLATES:  # Any of its specialisations may be the one in use.
             del meant[user.spelling]
         found = [target for targets in meant.values() for target in targets]
         return found + [each for name in names if name not in meant for each in self._by_name.get(name, [])]
@@ -181,7 +177,7 @@ def _outermost(declaration: Cursor) -> Cursor:
 
 
 def _closing_brace(code: str, start: int) -> int:
-    """The end of the block whose opening brace lies just before `start`."""
+    """Returns the end of the block whose opening brace lies just before `start`."""
     depth = 1
     for brace in re.compile(r"[{}]").finditer(code, start):
         depth += 1 if brace[0] == "{" else -1

@@ -33,7 +33,7 @@ _AS_PLAIN_STRUCTS = {
     r"END_TILING_DATA_DEF": "};",
 }
 
-NOT_FOUND = "/cannops/not found/"  # a folder that does not exist
+NOT_FOUND = "/cannops/not found/"  # No such folder exists, so libclang reports these includes as missing.
 
 
 class Unreadable(Exception):
@@ -42,7 +42,7 @@ class Unreadable(Exception):
 
 @functools.cache
 def _files_under(root: str) -> dict[str, list[str]]:
-    """The paths below `root`, by file name."""
+    """Returns the paths below `root`, by file name."""
     paths: dict[str, list[str]] = {}
     count = 0
     for folder, subfolders, names in os.walk(root):
@@ -55,7 +55,7 @@ def _files_under(root: str) -> dict[str, list[str]]:
 
 
 def _is_mock(path: str, root: str, includer: str) -> bool:
-    """Whether `path` belongs to tests, and `includer` does not."""
+    """Returns whether `path` belongs to tests, and `includer` does not."""
     folder = _TEST_FOLDER.match(path, len(root))
     return folder is not None and not includer.startswith(path[: folder.end()])
 
@@ -69,8 +69,10 @@ class Includes:
     def __init__(self, roots: Sequence[str], with_device_api: bool) -> None:
         self.roots, self.with_device_api = roots, with_device_api
         self.contents: dict[str, bytes] = {}
-        self.neighbours: dict[str, list[str]] = {}  # what each file includes by a path from its own folder
-        self.obstacles: dict[str, str] = {}  # why an included name was not read, unless it is simply absent
+        # Each file maps to those that it includes by a path from its own folder.
+        self.neighbours: dict[str, list[str]] = {}
+        # This says why an included name was not read, unless it is simply absent.
+        self.obstacles: dict[str, str] = {}
         self._unread: list[str] = []
 
     def read(self, path: str) -> None:
@@ -98,7 +100,7 @@ class Includes:
         return line[1] + b'"' + os.fsencode(path or NOT_FOUND + name) + b'"'
 
     def find(self, name: str, includer: str = "") -> str | None:
-        """The file that a compiler would find under the roots, or else the one whose path ends in `name`."""
+        """Returns the file that a compiler would find under the roots, or else the one whose path ends in `name`."""
         if DEVICE_API.fullmatch(name) and not self.with_device_api:
             return None
         for root in self.roots:
@@ -107,9 +109,8 @@ class Includes:
         tail = re.sub(r"^(\.\.?/)+", "", os.path.normpath(name))
         tails = [tail]
         for installed, folders in _INSTALLED_FOLDERS.items():
-            tails += [
-                folder + tail.removeprefix(installed) for folder in folders if tail.startswith(installed)
-            ]
+            if tail.startswith(installed):
+                tails += [folder + tail.removeprefix(installed) for folder in folders]
         for tail in tails:
             for root in self.roots:
                 namesakes = _files_under(root).get(os.path.basename(tail), [])
@@ -126,7 +127,7 @@ class Includes:
         return self._checked(name, readable[0]) if readable else None
 
     def _checked(self, name: str, path: str) -> str | None:
-        """The real path of a file that is safe to read, which a pipe or device is not."""
+        """Returns the real path of a file that is safe to read, which a pipe or device is not."""
         if not os.path.isfile(path) or not os.access(path, os.R_OK):
             self.obstacles[name] = "is not a readable file"
         elif os.path.getsize(path) > MAX_SOURCE_BYTES:
@@ -138,18 +139,16 @@ class Includes:
     def _generate_kernel_tiling(self) -> str | None:
         """Makes the header as CANN's build does, if the library's sources are under a root."""
         for root in self.roots:
-            names = [name for name in _files_under(root) if name.endswith("tilingdata.h")]
-            paths = sorted(
-                path for name in names for path in _files_under(root)[name] if "/include/adv_api/" in path
-            )
+            files = _files_under(root)
+            named = (path for name in files if name.endswith("tilingdata.h") for path in files[name])
+            paths = sorted(path for path in named if "/include/adv_api/" in path)
             if paths := [path for path in paths if self._checked(KERNEL_TILING, path)]:
                 break
         else:
             return None
         if GENERATED_KERNEL_TILING not in self.contents:
-            text = "\n".join(
-                each for path in paths for each in _MACRO_FORM.findall(Path(path).read_text("latin-1"))
-            )
+            sources = (Path(path).read_text("latin-1") for path in paths)
+            text = "\n".join(struct for source in sources for struct in _MACRO_FORM.findall(source))
             for macro, plain in _AS_PLAIN_STRUCTS.items():
                 text = re.sub(macro, plain, text)
             self.contents[GENERATED_KERNEL_TILING] = (

@@ -12,7 +12,8 @@ from cannops.tiling._clang.doubts import Doubts, field_name
 from cannops.tiling._clang.parsing import Parse
 
 MAX_NESTING = 32
-MAX_QUESTIONS = 20_000  # default values that the compiler is asked for
+# A question is a constant expression that we append to the header, for libclang to evaluate.
+MAX_QUESTIONS = 20_000
 
 _SCALARS = {
     "bool": "bool",
@@ -45,6 +46,8 @@ _ZEROED = re.compile(rf"{_DECLARATOR}(=\s*{_ZERO}|=?[\s{{]+{_ZERO}[\s}}]+)\s*;")
 
 
 class Refusal(Exception):
+    """A struct cannot be laid out for certain."""
+
     def __init__(self, doubt: Doubt) -> None:
         self.doubt = doubt
 
@@ -70,20 +73,18 @@ class Layouts:
         self._open_defaults: list[tuple[int, dict[str, Any]]] = []
 
     def describe(self, declaration: Cursor) -> int:
-        """The index in `structs` of the struct that `declaration` names. Raises a Refusal if it is not certain."""
+        """Returns the index in `structs` of the struct that `declaration` names, or raises a Refusal."""
         self._trust(declaration)
         if kind_of(declaration) in api.TEMPLATES:
-            example = f"{declaration.spelling}<...>"
-            raise self._refusal(
-                declaration, f"it is a template; name an instance, as in {example}", settled=False
-            )
+            cause = f"it is a template; name an instance, as in {declaration.spelling}<...>"
+            raise self._refusal(declaration, cause, settled=False)
         return self._record(declaration.type.get_canonical(), f"::{api.qualified_name(declaration)}", 0)
 
     def _trust(self, declaration: Cursor) -> None:
         if doubt := self.doubts.about(declaration):
             raise Refusal(doubt)
 
-    def _refusal(self, cursor: Cursor, cause: str, settled: bool = True) -> Refusal:
+    def _refusal(self, cursor: Cursor, cause: str, *, settled: bool = True) -> Refusal:
         return Refusal(Doubt(self.parse.place(cursor), cause, settled))
 
     def _record(self, record: Type, cpp_name: str, depth: int) -> int:
@@ -95,7 +96,7 @@ class Layouts:
             raise self._refusal(declaration, f"structs are nested more than {MAX_NESTING} deep")
         members = list(self._members(record, 0))
         is_macro_form = bool(members) and members[0].cursor.spelling == _MACRO_MARKER
-        members = members[is_macro_form:]
+        members = members[1:] if is_macro_form else members
         fields = [self._field(member, is_macro_form, cpp_name, depth) for member in members]
 
         index = self._indices[key] = len(self.structs)
@@ -117,7 +118,7 @@ class Layouts:
         return index
 
     def _members(self, record: Type, base: int | None, constructed: bool = False) -> Iterator[_Member]:
-        """The fields of `record`, with those of its base classes and anonymous structs."""
+        """Yields the fields of `record`, with those of its base classes and anonymous structs."""
         declaration = record.get_declaration()
         template = api.template_of(declaration)
         # An instance of a template shows nothing but its fields.
@@ -144,9 +145,8 @@ class Layouts:
         for child in bases:
             base_type = child.type.get_canonical()
             if kind_of(base_type) != "RECORD":
-                raise self._refusal(
-                    child, "a base that depends on a template's arguments is not supported", False
-                )
+                cause = "a base that depends on a template's arguments is not supported"
+                raise self._refusal(child, cause, settled=False)
             yield from self._members(base_type, None, constructed)
         for field in record.get_fields():
             if api.is_invalid(field) or (bits := field.get_field_offsetof()) < 0:
@@ -168,19 +168,16 @@ class Layouts:
             if kind_of(item) == "CONSTANTARRAY":
                 field["shape"].append(item.element_count)
                 item = item.element_type.get_canonical()
-            elif kind_of(item) == "RECORD" and [each.spelling for each in item.get_fields()] == [
-                "cannops_items"
-            ]:
-                item = next(item.get_fields()).type.get_canonical()  # of std::array
+            elif _is_std_array(item):
+                item = next(item.get_fields()).type.get_canonical()
                 if kind_of(item) == "CONSTANTARRAY" and item.element_count == 0:
                     raise self._refusal(cursor, f"{name} is an empty std::array", settled=False)
             else:
                 break
 
         if in_macro_form and cursor.spelling == name:
-            raise self._refusal(
-                cursor, f"{name} is declared without a TILING_DATA_FIELD_DEF macro", settled=False
-            )
+            cause = f"{name} is declared without a TILING_DATA_FIELD_DEF macro"
+            raise self._refusal(cursor, cause, settled=False)
         if kind_of(item) == "RECORD":
             access = f"(({owner}*)0)->{cursor.spelling}{'[0]' * len(field['shape'])}"
             field["type"] = self._record(item, f"cannops_plain<decltype({access})>", depth + 1)
@@ -189,9 +186,8 @@ class Layouts:
         if (field["type"] in self._macro_form) != cursor.spelling.startswith("cannops_struct_"):
             # On the host the two forms are unrelated types, and the kernel's namesake may have another size.
             form = "in the macro form" if field["type"] in self._macro_form else "not in the macro form"
-            raise self._refusal(
-                cursor, f"{name} is a {item.spelling}, which is {form}, unlike its use here", False
-            )
+            cause = f"{name} is a {item.spelling}, which is {form}, unlike its use here"
+            raise self._refusal(cursor, cause, settled=False)
         return field
 
     def _scalar(self, scalar: Type, field: Cursor) -> dict[str, Any]:
@@ -201,12 +197,10 @@ class Layouts:
             declaration = scalar.get_declaration()
             self._trust(declaration)
             described = self._scalar(declaration.enum_type.get_canonical(), field)
-            enumerators = [
-                each for each in declaration.get_children() if kind_of(each) == "ENUM_CONSTANT_DECL"
-            ]
             values = {
                 each.spelling: api.enumerator_value(each, unsigned="uint" in described["type"])
-                for each in enumerators
+                for each in declaration.get_children()
+                if kind_of(each) == "ENUM_CONSTANT_DECL"
             }
             if values and described["type"] != "bool":
                 described["enum"] = {
@@ -216,10 +210,8 @@ class Layouts:
             return described
         spelling = re.sub(r"\b(const|volatile) ", "", scalar.spelling)
         if spelling not in _SCALARS:
-            settled = kind_of(scalar).endswith("REFERENCE")
-            raise self._refusal(
-                field, f"the type of {field_name(field)}, {spelling}, is not supported", settled
-            )
+            cause = f"the type of {field_name(field)}, {spelling}, is not supported"
+            raise self._refusal(field, cause, settled=kind_of(scalar).endswith("REFERENCE"))
         return {"type": _SCALARS[spelling]}
 
     def _read_default(self, cursor: Cursor, field: dict[str, Any]) -> bool:
@@ -229,7 +221,7 @@ class Layouts:
             field["default"] = _as_json(value)
             return True
         code, name = self.parse.span(cursor).source.code, cursor.spelling
-        if not code.startswith(name, start := cursor.location.offset):  # a macro wrote the field
+        if not code.startswith(name, start := cursor.location.offset):  # A macro wrote the field.
             return False
         end = start + len(name)
         return bool(_UNINITIALISED.match(code, end) or (not is_struct and _ZEROED.match(code, end)))
@@ -243,24 +235,16 @@ class Layouts:
             return len(expressions) - 1
 
         def ask_for_value(path: str, field: dict[str, Any], axis: int = 0) -> Any:
-            """The field's value, with the number of a question in place of each scalar."""
+            """Returns the field's value, with the number of a question in place of each scalar."""
             if len(expressions) > MAX_QUESTIONS:
                 raise OverflowError
             if axis < len(field["shape"]):
-                return [
-                    ask_for_value(f"{path}[{each}]", field, axis + 1) for each in range(field["shape"][axis])
-                ]
+                indices = range(field["shape"][axis])
+                return [ask_for_value(f"{path}[{index}]", field, axis + 1) for index in indices]
             if isinstance(field["type"], int):
                 members = self.structs[field["type"]]["fields"]
                 return {each["name"]: ask_for_value(f"{path}.{each['name']}", each) for each in members}
-            cast = (
-                "double"
-                if "float" in field["type"]
-                else "unsigned long"
-                if "uint" in field["type"]
-                else "long"
-            )
-            return ask(f"({cast}){path}")
+            return ask(f"({_widest_type(field['type'])}){path}")
 
         offsets = [
             ask(f"offsetof(cannops_type{index}, {field['name']})") for index, field in self._open_offsets
@@ -299,8 +283,20 @@ class Layouts:
         return answers
 
 
+def _is_std_array(item: Type) -> bool:
+    """Returns whether `item` is the prelude's std::array, which is known by its one member."""
+    return kind_of(item) == "RECORD" and [each.spelling for each in item.get_fields()] == ["cannops_items"]
+
+
+def _widest_type(dtype_name: str) -> str:
+    """Returns the C++ type in which libclang can report any value of the dtype."""
+    if "float" in dtype_name:
+        return "double"
+    return "unsigned long" if "uint" in dtype_name else "long"
+
+
 def _filled(value: Any, answers: dict[int, int | float]) -> Any:
-    """`value` with each question's number replaced by its answer. A KeyError means that one is lacking."""
+    """Returns `value` with each question's number replaced by its answer. A KeyError means that one is lacking."""
     if isinstance(value, list):
         return [_filled(item, answers) for item in value]
     if isinstance(value, dict):

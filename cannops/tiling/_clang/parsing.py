@@ -15,7 +15,7 @@ from cannops.tiling._clang.includes import KERNEL_TILING, NOT_FOUND, Includes, U
 from cannops.tiling._clang.source import Source
 
 PRELUDE = os.path.realpath(Path(__file__).with_name("prelude.h"))
-MAIN = "/cannops/main.cpp"  # includes the prelude and the header, and ends with our own questions
+MAIN = "/cannops/main.cpp"  # This file includes the prelude and the header, and ends with our own questions.
 
 # The layouts are those of aarch64 too. Naming one target gives the same answer on every machine.
 _ARGUMENTS = [
@@ -29,7 +29,7 @@ _ARGUMENTS = [
     "-Wno-everything",
     "-Wignored-pragmas",
 ]
-_KEEP_GOING = 0x200  # or a missing file would hide every later error
+_KEEP_GOING = 0x200  # Without CXTranslationUnit_KeepGoing, a missing file hides every later error.
 _OPTIONS = (
     cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD
     | cindex.TranslationUnit.PARSE_SKIP_FUNCTION_BODIES
@@ -63,7 +63,7 @@ class Span(NamedTuple):
 
 
 class Parse:
-    """The header at `path`, between the C++ of `preamble` and of `questions`."""
+    """The header at `path`, parsed after the C++ in `preamble` and before our own C++ in `questions`."""
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Parse:
         self.unit = cindex.Index.create().parse(MAIN, arguments, list(contents.items()), _OPTIONS)
 
         self.problems: dict[Source, list[Problem]] = {}
-        self.missing: dict[Source, list[Problem]] = {}  # the message is the name that was included
+        self.missing: dict[Source, list[Problem]] = {}  # The message is the name that was included.
         for diagnostic in self.unit.diagnostics:
             self._note(diagnostic)
         for problems in self.problems.values():
@@ -102,16 +102,12 @@ class Parse:
         name = re.fullmatch(r"'(.*)' file not found.*", message)
         table, message = (self.missing, name[1].removeprefix(NOT_FOUND)) if name else (self.problems, message)
         # The notes point at a rival definition, which may be the one meant, or at a brace that is never closed.
-        notes = (
-            diagnostic.children
-            if message.startswith(("redefinition", "typedef redef", "expected '}'"))
-            else []
-        )
+        has_useful_notes = message.startswith(("redefinition", "typedef redef", "expected '}'"))
+        notes = diagnostic.children if has_useful_notes else []
         for location in (each.location for each in (diagnostic, *notes)):
             if location.file is not None:
-                table.setdefault(self.source(location.file.name), []).append(
-                    Problem(location.offset, message)
-                )
+                source = self.source(location.file.name)
+                table.setdefault(source, []).append(Problem(location.offset, message))
 
     def again(self, questions: str) -> "Parse":
         return Parse(self.path, self.includes, self.define, self.preamble, questions)
@@ -130,14 +126,14 @@ class Parse:
         return Parse(self.path, self.includes, self.define, "\n".join(lines)) if lines else self
 
     def source(self, name: str) -> Source:
-        if name not in self._sources:  # the prelude, or a file that a macro named
+        if name not in self._sources:  # It is the prelude, or a file that a macro named.
             real = os.path.realpath(name)
             self._sources[name] = self._sources.get(real) or Source(real, Path(real).read_bytes())
             self._sources[real] = self._sources[name]
         return self._sources[name]
 
     def span(self, cursor: Cursor) -> Span:
-        """Where `cursor` is written, or where the macro that made it is used."""
+        """Returns where `cursor` is written, or where the macro that made it is used."""
         start, end = cursor.extent.start, cursor.extent.end
         if start.file is None:
             start = end = cursor.location
@@ -150,7 +146,7 @@ class Parse:
         return self.source(location.file.name if location.file else MAIN).place(location.offset)
 
     def problems_in(self, source: Source, start: int, end: int) -> list[Problem]:
-        """The problems from `start` to `end`, both included."""
+        """Returns the problems from `start` to `end`, both included."""
         problems = self.problems.get(source, [])
         first = bisect.bisect_left(problems, start, key=lambda problem: problem.offset)
         return problems[first : bisect.bisect_right(problems, end, key=lambda problem: problem.offset)]

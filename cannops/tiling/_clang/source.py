@@ -39,7 +39,8 @@ class Source:
     @functools.cached_property
     def text(self) -> str:
         """The text with spaces in place of comments and literals."""
-        text = self.data.decode("latin-1").replace("\xef\xbb\xbf", "   ", 1)  # a byte order mark
+        # Those bytes are a byte order mark.
+        text = self.data.decode("latin-1").replace("\xef\xbb\xbf", "   ", 1)
         text = re.sub(r"\r(?!\n)", "\n", text)
         return _COMMENT_OR_LITERAL.sub(lambda match: match["kept"] or " " * len(match[0]), text)
 
@@ -56,5 +57,6 @@ class Source:
         return _DIRECTIVE.sub(lambda match: "#".rjust(len(match[0])), self.text)
 
     def place(self, offset: int) -> str:
-        """The file and line of `offset`, as compilers write them."""
-        return f"{self.path}:{self.data.count(10, 0, offset) + 1}"
+        """Returns the file and line of `offset`, as compilers write them."""
+        line = self.data.count(b"\n", 0, offset) + 1
+        return f"{self.path}:{line}"

@@ -18,7 +18,8 @@ from cannops.tiling._clang.layouts import Layouts, Refusal
 from cannops.tiling._clang.parsing import MAIN, Parse
 
 MISSING_SHOWN = 4
-_REGISTERS = "cannops_registers_"
+_REGISTERS = "cannops_registers_"  # The prelude turns each registration into a function with this prefix.
+_STRUCT_KINDS = (*RECORDS, "CLASS_TEMPLATE")
 
 
 def main() -> None:
@@ -47,7 +48,7 @@ def read(
     define: Mapping[str, str | None],
     wanted: str | None,
 ) -> dict[str, Any]:
-    """The layouts of the header's own structs, or of the `wanted` one from wherever it is declared.
+    """Returns the layouts of the header's own structs, or of the `wanted` one from wherever it is declared.
 
     CANN's `installed` folders and its device API are slow to read, so they are tried only if the rest is not enough.
     """
@@ -85,37 +86,32 @@ def _read(
             names[name]["settled"] = refusal.doubt.settled or "TilingContext" in source.code[start:end]
     layouts.complete(questions)
     header = parse.source(path)
-    first_error = [
-        Doubt(header.place(offset), message) for offset, message in parse.problems.get(header, [])[:1]
-    ]
+    errors = parse.problems.get(header)
+    first_error = Doubt(header.place(errors[0].offset), errors[0].message) if errors else None
     return {
         "structs": layouts.structs,
         "names": names,
         "registered": [(op, qualified_name(declaration)) for op, declaration in registered],
         "missing": _missing_names(parse),
-        "remark": _explain(first_error[0], parse) if first_error else _advice(parse),
+        "remark": _explain(first_error, parse) if first_error else _advice(parse),
     }
 
 
 def _structs(declarations: Iterable[Cursor]) -> Iterator[Cursor]:
-    """The declarations that name a struct or a template of one, and those nested in them."""
+    """Yields the declarations that name a struct or a template of one, and those nested in them."""
     for declaration in declarations:
         kind = kind_of(declaration)
-        if kind in ALIASES and (
-            kind_of(declaration.type.get_canonical()) == "RECORD" or is_invalid(declaration)
-        ):
+        if kind in ALIASES:
+            if kind_of(declaration.type.get_canonical()) == "RECORD" or is_invalid(declaration):
+                yield declaration
+        elif kind in _STRUCT_KINDS and declaration.is_definition() and not declaration.is_anonymous():
             yield declaration
-        elif (
-            kind in (*RECORDS, TEMPLATES[0])
-            and declaration.is_definition()
-            and not declaration.is_anonymous()
-        ):
-            yield declaration
-            yield from _structs(declaration.get_children()) if kind in RECORDS else ()
+            if kind in RECORDS:
+                yield from _structs(declaration.get_children())
 
 
 def _own_files(parse: Parse) -> set[str]:
-    """The header, and what it includes by a path from its own folder."""
+    """Returns the header, and what it includes by a path from its own folder."""
     files = [parse.path]
     for path in files:
         files += [each for each in parse.includes.neighbours.get(path, []) if each not in files]
@@ -128,7 +124,7 @@ def _declared_in(parse: Parse, files: set[str]) -> Iterator[Cursor]:
 
 def _own_structs(parse: Parse) -> dict[str, Cursor]:
     own = list(_structs(_declared_in(parse, _own_files(parse))))
-    if not own:  # the header only gathers others
+    if not own:  # The header only gathers others.
         included = {each.include.name for each in parse.unit.get_includes() if each.source.name == parse.path}
         own = list(_structs(_declared_in(parse, included)))
     # A typedef comes after the struct whose name it repeats, and rests on it.
@@ -136,19 +132,18 @@ def _own_structs(parse: Parse) -> dict[str, Cursor]:
 
 
 def _matching(parse: Parse, wanted: str) -> dict[str, Cursor]:
-    """The structs of any file that `wanted` may mean. For an instance, the aliases that `_instantiations` made."""
+    """Returns the structs that `wanted` may mean, or for an instance the aliases from `_instantiations`."""
     if "<" in wanted:
         aliases = [each for each in _declared_in(parse, {MAIN}) if each.spelling == "cannops_wanted"]
         plain = re.sub(r"^[\w:]*::", "", wanted)
         return {qualified_name(each).replace("cannops_wanted", plain): each for each in aliases}
     named = {qualified_name(each): each for each in _structs(parse.declarations)}
-    return {
-        name: each for name, each in named.items() if f"::{name}".endswith(f"::{wanted.removeprefix('::')}")
-    }
+    ending = f"::{wanted.removeprefix('::')}"
+    return {name: each for name, each in named.items() if f"::{name}".endswith(ending)}
 
 
 def _instantiations(parse: Parse, wanted: str | None) -> str:
-    """C++ that makes the compiler lay out the instances of templates that are asked for."""
+    """Returns C++ that makes the compiler lay out the instances of templates that are asked for."""
     if wanted and "<" in wanted:
         template, _, arguments = wanted.partition("<")
         lines = []
@@ -164,7 +159,7 @@ def _instantiations(parse: Parse, wanted: str | None) -> str:
 
 
 def _registered(parse: Parse) -> Iterator[tuple[str, Cursor]]:
-    """The operators that the header's own files register, each with its struct."""
+    """Yields the operators that the header's own files register, each with its struct."""
     for function in _declared_in(parse, _own_files(parse)):
         if function.spelling.startswith(_REGISTERS):
             for argument in function.get_arguments():
@@ -181,9 +176,8 @@ def _explain(doubt: Doubt, parse: Parse) -> str:
     cause = re.sub(r"cannops_(scalar|struct)_", "", doubt.cause)
     advice = "" if doubt.settled else _advice(parse)
     if not advice and re.search("unknown|undeclared|no (member|type|template) named", cause):
-        advice = (
-            "if it is a macro, pass it with -D; otherwise read a header that includes its declaration first"
-        )
+        otherwise = "read a header that includes its declaration first"
+        advice = f"if it is a macro, pass it with -D; otherwise {otherwise}"
     place = "the name asked for" if doubt.place.startswith(MAIN) else doubt.place
     return f"{place}: {cause}" + (f"; {advice}" if advice else "")
 

@@ -13,7 +13,7 @@ _IDENTITY = (*_TASK, "device_id", "flip_num", "dev_func", "args_size", "key_in_n
 
 
 def merge_reports(reports: list[Report]) -> list[Report]:
-    """One report for each failure, in the order of the log. The reports given are used up."""
+    """Returns one report for each failure, in the order of the log. The reports given are used up."""
     failures: list[Report] = []
     for report in _with_names_attached(reports):
         if earlier := _same_failure(report, failures[: -RECENT_FAILURES - 1 : -1]):
@@ -30,9 +30,10 @@ def _with_names_attached(reports: list[Report]) -> list[Report]:
     in the order that pairs more of its lines.
     """
     threads = collections.defaultdict(list)
-    first_dumped: dict[tuple[object, ...], int] = {}  # the line on which a task's own arguments start
+    # Each task maps to the line on which its own arguments start.
+    first_dumped: dict[tuple[object, ...], int] = {}
     for report in reports:
-        if _is_name(report) or not _has_task(report):
+        if _is_name_line(report) or not _has_task(report):
             threads[report.writer].append(report)
         elif report.dumps:
             first_dumped.setdefault(_task_of(report), report.line)
@@ -41,16 +42,18 @@ def _with_names_attached(reports: list[Report]) -> list[Report]:
         neighbours = [
             (first, second)
             for first, second in itertools.pairwise(thread)
-            if _is_name(first) != _is_name(second) and first.is_near(second) and not _differ(first, second)
+            if _is_name_line(first) != _is_name_line(second)
+            and first.is_near(second)
+            and not _differ(first, second)
         ]
         name_first = [
             (name, dump)
             for name, dump in neighbours
-            if _is_name(name)
+            if _is_name_line(name)
             and dump.base_line <= name.line
             and first_dumped.get(_task_of(name), dump.line) >= dump.line
         ]
-        name_last = [pair for pair in neighbours if _is_name(pair[1])]
+        name_last = [pair for pair in neighbours if _is_name_line(pair[1])]
         is_newer = any(report.counts_inclusively for report in thread)
         for first, second in max((name_last, name_first) if is_newer else (name_first, name_last), key=len):
             absorb(first, second)
@@ -66,17 +69,17 @@ def _same_failure(report: Report, latest_first: list[Report]) -> Report | None:
     # With nothing in common, a report can only go on from the last failure of its own thread.
     for failure in of_process:
         if not _both_and_unequal(failure.writer.tid, report.writer.tid):
-            return failure if _goes_on(failure, report) else None
+            return failure if _continues(failure, report) else None
     return None
 
 
-def _goes_on(failure: Report, report: Report) -> bool:
+def _continues(failure: Report, report: Report) -> bool:
     is_printed_again = failure.writer == report.writer and any(name in failure.dumps for name in report.dumps)
     starts_anew = (failure.has_ended and is_printed_again) or report.base_line > failure.line
     return not starts_anew and failure.is_near(report) and not _differ(failure, report)
 
 
-def _is_name(report: Report) -> bool:
+def _is_name_line(report: Report) -> bool:
     return "kernel_name" in report.facts and not report.dumps
 
 
@@ -93,7 +96,7 @@ def _both_and_unequal(one: object, other: object) -> bool:
 
 
 def _share_evidence(one: Report, other: Report) -> bool:
-    """Whether both give the same task, or else some of the same bytes."""
+    """Returns whether both give the same task, or else some of the same bytes."""
     if "task_id" in one.facts and "task_id" in other.facts:
         return bool(one.facts["task_id"] == other.facts["task_id"])
     for name, ours in one.dumps.items():
@@ -105,7 +108,7 @@ def _share_evidence(one: Report, other: Report) -> bool:
 
 
 def _differ(one: Report, other: Report) -> bool:
-    """Whether the two cannot be of one failure."""
+    """Returns whether the two cannot be of one failure."""
     names = _IDENTITY if _has_task(one) and _has_task(other) else (*_IDENTITY, "block_dim", "tiling_key")
     if any(_both_and_unequal(one.facts.get(name), other.facts.get(name)) for name in names):
         return True
@@ -114,6 +117,6 @@ def _differ(one: Report, other: Report) -> bool:
         if _both_and_unequal(first.facts.get("key_in_name"), second.facts.get("tiling_key") or None):
             return True
     shorter, longer = sorted((each.facts.get("kernel_name", "") for each in (one, other)), key=len)
-    if not longer.startswith(shorter):  # a name may be cut short
+    if not longer.startswith(shorter):  # A name may be cut short.
         return True
     return any(dump.contradicts(other.dumps[name]) for name, dump in one.dumps.items() if name in other.dumps)

@@ -19,7 +19,7 @@ _CONSTANTS = {"nan": float("nan"), "inf": float("inf"), "true": True, "false": F
 
 
 def read_bytes_repr(text: str) -> bytes | None:
-    r"""The bytes of b'\x04\x00' or of a bytearray's repr, or None if the text is neither."""
+    r"""Returns the bytes of b'\x04\x00' or of a bytearray's repr, or None if the text is neither."""
     text = text.strip()
     if not _BYTES.match(text):
         return None
@@ -30,7 +30,7 @@ def read_bytes_repr(text: str) -> bytes | None:
 
 
 def read_fields(text: str, struct: "type[Struct]") -> bytes | None:
-    """The bytes of the struct whose every field the text gives, or None if it gives none by name."""
+    """Returns the bytes of the struct whose every field the text gives, or None if it gives none by name."""
     if _REPR.match(text.strip()):
         # A field may be called lambda, so each name gets an underscore, which no Python keyword has.
         fields = _value_of_text(text.strip().replace("=", "_="))
@@ -39,22 +39,22 @@ def read_fields(text: str, struct: "type[Struct]") -> bytes | None:
         return bytes(_built(struct, fields))
 
     # A kernel prints blockNum where the struct has block_num.
-    names = {_folded(name): name for name in struct._layout.names or ()}
-    matches = [match for match in _ASSIGNMENT.finditer(text) if _folded(match[1]) in names]
+    names = {_without_case_style(name): name for name in struct._layout.names or ()}
+    matches = [match for match in _ASSIGNMENT.finditer(text) if _without_case_style(match[1]) in names]
     if not matches or "};" in text:
         return None
     fields = {}
     for match in matches:
-        name, value = names[_folded(match[1])], int(match[2], 0)
+        name, value = names[_without_case_style(match[1])], int(match[2], 0)
         if fields.setdefault(name, value) != value:
             raise TilingError(f"it gives {name} as {fields[name]} and as {value}; keep one print", name)
     tiling = _built(struct, fields)
-    if match.end() == len(text) and not _is_pinned(struct, fields, name):
+    if match.end() == len(text) and not _cannot_be_cut(struct, fields, name):
         raise TilingError(f"the value of {name} may be cut short; if it is whole, end its line", name)
     return bytes(tiling)
 
 
-def _folded(name: str) -> str:
+def _without_case_style(name: str) -> str:
     return name.replace("_", "").lower()
 
 
@@ -65,8 +65,8 @@ def _built(struct: "type[Struct]", fields: Mapping[str, Any]) -> "Struct":
     return tiling
 
 
-def _is_pinned(struct: "type[Struct]", fields: dict[str, Any], name: str) -> bool:
-    """Whether the struct's checks pass with this field's value, and fail with one more digit."""
+def _cannot_be_cut(struct: "type[Struct]", fields: dict[str, Any], name: str) -> bool:
+    """Returns whether the struct's checks pass with this field's value, and fail with one more digit."""
 
     def passes(value: int) -> bool:
         try:
@@ -81,14 +81,14 @@ def _is_pinned(struct: "type[Struct]", fields: dict[str, Any], name: str) -> boo
 def _value_of_text(text: str) -> Any:
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error")  # an unknown escape is only a warning
+            warnings.simplefilter("error")  # An unknown escape is only a warning.
             return _value_of(ast.parse(text, mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         raise TilingError("it starts as a Python repr, but is cut short or damaged") from None
 
 
 def _value_of(node: ast.expr | None) -> Any:
-    """A literal, in which a call with keywords, as a nested struct prints itself, is a dict."""
+    """Evaluates a literal. A call with keywords, which is how a nested struct prints itself, becomes a dict."""
     match node:
         case ast.Call(args=[], keywords=keywords):
             return {str(keyword.arg)[:-1]: _value_of(keyword.value) for keyword in keywords}

@@ -4,13 +4,17 @@ import dataclasses
 import re
 from collections.abc import Iterable
 
-WORD = 8  # the bytes in a slot of a launch's arguments
+from cannops._base.errors import abridged
+from cannops._base.memory import ceil_div
+
+WORD = 8  # A slot of a launch's arguments has this many bytes.
+_RANGES_SHOWN = 8
 
 
 def describe_ranges(ranges: Iterable[range]) -> str:
-    """Such as "0-159, 208-215", with both ends included, and shortened if there are many."""
+    """Returns a text such as "0-159, 208-215", with both ends included, and shortened if there are many."""
     parts = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges]
-    return ", ".join(parts if len(parts) <= 8 else [*parts[:8], "..."])
+    return abridged(parts, _RANGES_SHOWN)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -23,12 +27,11 @@ class Fragment:
 
     @classmethod
     def at(cls, start: int, data: bytes) -> "Fragment":
-        """`data` from byte `start` on, with nothing known before it."""
+        """Returns `data` from byte `start` on, with nothing known before it."""
         if not data:
             return cls()
-        return cls(
-            int.from_bytes(data, "little") << 8 * start, _ones(len(data)) << 8 * start, start + len(data)
-        )
+        shift = 8 * start
+        return cls(int.from_bytes(data, "little") << shift, _ones(len(data)) << shift, start + len(data))
 
     def __len__(self) -> int:
         return self.size
@@ -47,7 +50,7 @@ class Fragment:
         return (self.known & -self.known).bit_length() // 8
 
     def window(self, start: int, size: int | None = None) -> "Fragment":
-        """Exactly `size` bytes from `start`, or else all the rest. What lies past the end is unknown."""
+        """Returns exactly `size` bytes from `start`, or else all the rest. What lies past the end is unknown."""
         size = max(self.size - start, 0) if size is None else size
         return Fragment(self.bits >> 8 * start & _ones(size), self.known >> 8 * start & _ones(size), size)
 
@@ -63,22 +66,21 @@ class Fragment:
         return self.data[: gaps[0].start] if gaps else self.data
 
     def words(self) -> dict[int, int]:
-        """The 64-bit words that are known, by their slots."""
+        """Returns the 64-bit words that are known, by their slots."""
         data = self.data
-        slots = (
-            slot for run in self._runs(b"\xff+") for slot in range(-(-run.start // WORD), run.stop // WORD)
-        )
+        known = self._runs(b"\xff+")
+        slots = (slot for run in known for slot in range(ceil_div(run.start, WORD), run.stop // WORD))
         return {slot: int.from_bytes(data[slot * WORD : (slot + 1) * WORD], "little") for slot in slots}
 
     def overlaps(self, other: "Fragment") -> bool:
         return bool(self.known & other.known)
 
     def contradicts(self, other: "Fragment") -> bool:
-        """Whether some byte is known to both, and differs."""
+        """Returns whether some byte is known to both, and differs."""
         return self.bits & other.known != other.bits & self.known
 
     def filled_from(self, other: "Fragment") -> "Fragment":
-        """These bytes, and those of `other` where these are unknown."""
+        """Returns these bytes, and those of `other` where these are unknown."""
         bits = self.bits | (other.bits ^ (other.bits & self.known))
         return Fragment(bits, self.known | other.known, max(self.size, other.size))
 

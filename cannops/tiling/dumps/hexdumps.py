@@ -11,7 +11,7 @@ from cannops.tiling.dumps.notations import MEMORY_ORDER, WIDTHS, Notation, Targe
 _DEBUGGER = re.compile(r"0x(?P<address>[0-9a-f]{1,16})(?: <.{1,500}>)?:(?P<rest>\s.*|)")
 _XXD = re.compile(r"(?P<address>[0-9a-f]{7,16}):(?P<rest> .*|)", re.IGNORECASE)
 _OD = re.compile(r"(?P<address>0[0-9a-f]{5,7})(?P<rest> .*|)")
-_REPEAT = "*"  # stands for lines that equal the one before
+_REPEAT = "*"  # This stands for lines that equal the one before.
 
 
 class _Line(NamedTuple):
@@ -29,7 +29,7 @@ class Dump(NamedTuple):
 
 
 def read_hexdump(text: str, notation: Notation | None, target: Target) -> list[Dump] | None:
-    """Each reading that agrees with the addresses, or None if the text has no addresses."""
+    """Returns each reading that agrees with the addresses, or None if the text has no addresses."""
     texts = [line for line in text.splitlines() if line.strip()]
     style = _style_of(texts)
     if style is None:
@@ -51,9 +51,8 @@ def read_hexdump(text: str, notation: Notation | None, target: Target) -> list[D
     for each in [notation] if notation else notations:
         try:
             chunks = [each.decode(row) for row in rows]
-            for start, data in _placements(
-                lines, chunks, end, _radixes(style, lines[0].address, each), target
-            ):
+            radixes = _radixes(style, lines[0].address, each)
+            for start, data in _placements(lines, chunks, end, radixes, target):
                 dumps.append(Dump(each.form, data, 0 if style is _DEBUGGER else start))
         except TilingError as error:
             objection = objection or error
@@ -89,7 +88,7 @@ def _split_addresses(texts: list[str], style: re.Pattern[str]) -> list[_Line]:
         elif match and (style is _DEBUGGER or not lines or len(match["address"]) == len(lines[0].address)):
             lines.append(_Line(match["address"], match["rest"], follows_repeat))
             follows_repeat = False
-        elif number < len(texts):  # the last line may be cut within its address
+        elif number < len(texts):  # The last line may be cut within its address.
             raise TilingError(
                 f"the line {reprlib.repr(text)} does not start with an address, as the first does"
             )
@@ -97,7 +96,7 @@ def _split_addresses(texts: list[str], style: re.Pattern[str]) -> list[_Line]:
 
 
 def _read_xxd(lines: list[_Line], target: Target) -> tuple[list[Notation], list[list[str]]]:
-    """xxd prints bytes in memory order, or words with -e. The characters at the right may tell which."""
+    """Reads xxd's bytes in memory order, or its words from -e. The characters at the right may tell which."""
     parts = [line.rest.strip().partition("  ") for line in lines]
     rows = [numbers.lower().split() for numbers, _, _ in parts]
     shown = [characters.replace(" ", "") for _, _, characters in parts]
@@ -124,7 +123,7 @@ def _read_xxd(lines: list[_Line], target: Target) -> tuple[list[Notation], list[
 
 
 def _characters(notation: Notation, row: list[str]) -> str:
-    """What xxd shows of these bytes, less the spaces."""
+    """Returns what xxd shows of these bytes, less the spaces."""
     groups = (bytes.fromhex(token) for token in row if re.fullmatch(r"([0-9a-f]{2})+", token))
     data = b"".join(group[::-1] if notation.width else group for group in groups)
     return re.sub(rb"[^ -~]", b".", data).replace(b" ", b"").decode()
@@ -133,8 +132,9 @@ def _characters(notation: Notation, row: list[str]) -> str:
 def _read_debugger(
     lines: list[_Line], is_ended: bool, notation: Notation | None
 ) -> tuple[list[Notation], list[list[str]]]:
-    """gdb pads hex with zeros, but only the addresses tell how wide its decimal words are."""
-    if re.match(r" [0-9a-f]{2} [0-9a-f]{2} ", lines[0].rest) and "\t" not in lines[0].rest:  # lldb's bytes
+    """Reads gdb's or lldb's lines. Hex is padded with zeros, but only the addresses tell how wide decimals are."""
+    if re.match(r" [0-9a-f]{2} [0-9a-f]{2} ", lines[0].rest) and "\t" not in lines[0].rest:
+        # This is how lldb prints bytes.
         return read_columns([" " + line.rest.strip().partition("  ")[0] for line in lines])
     rows = [line.rest.lower().split() for line in lines]
     first = rows[0][0] if rows[0] else ""
@@ -146,13 +146,13 @@ def _read_debugger(
         raise TilingError(
             "one line of decimal words does not say how wide they are; give its format", "format"
         )
-    if rows[-1] and not is_ended:  # the last number may have lost digits
+    if rows[-1] and not is_ended:  # The last number may have lost digits.
         rows[-1].pop()
     return [Notation(10, width) for width in WIDTHS], rows
 
 
 def _radixes(style: re.Pattern[str], address: str, notation: Notation) -> tuple[int, ...]:
-    """Addresses of seven digits are octal from od, decimal from `od -Ad`, or hex from hexdump."""
+    """Returns the addresses' possible bases. Seven digits are octal from od, decimal with -Ad, or hex from hexdump."""
     if style is not _OD or len(address) != 7:
         return (16,)
     return (8, 10, 16) if notation.width == 2 or notation == Notation(8, 1) else (8, 10)
@@ -173,7 +173,7 @@ def _placements(
 def _place(
     lines: list[_Line], chunks: list[bytes], end: _Line | None, radix: int
 ) -> tuple[int, bytes] | None:
-    """The first address and all the bytes, with repeats written out, if the addresses fit this radix."""
+    """Returns the first address and all the bytes, with repeats written out, if the addresses fit this radix."""
     try:
         start, *addresses = (int(line.address, radix) for line in (*lines, *([end] if end else [])))
     except ValueError:
@@ -182,15 +182,11 @@ def _place(
     following = [*lines[1:], *([end] if end else [])]
     for line, address, previous, chunk in zip(following, addresses, chunks, [*chunks[1:], b""], strict=False):
         gap = address - start - len(data)
-        if (
-            line.follows_repeat
-            and previous
-            and 0 < gap <= MAX_FILE_BYTES - len(data)
-            and not gap % len(previous)
-        ):
+        is_fillable = previous and 0 < gap <= MAX_FILE_BYTES - len(data) and gap % len(previous) == 0
+        if line.follows_repeat and is_fillable:
             data += previous * (gap // len(previous))
         elif line is end and -max(WIDTHS) < gap < 0 and not any(data[gap:]):
-            del data[gap:]  # the last word was filled up with zeros
+            del data[gap:]  # The last word was filled up with zeros.
         elif gap or line.follows_repeat:
             return None
         data += chunk

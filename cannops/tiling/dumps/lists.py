@@ -8,8 +8,9 @@ from cannops._base.dtypes import C_TYPE_NAMES, INTEGERS, as_c_dtype
 from cannops._base.errors import TilingError
 from cannops.tiling.dumps.notations import LITERAL, MEMORY_ORDER, WIDTHS, Notation, Target, read_columns
 
-_OD_LINE = 16  # bytes
-_OD_ADDRESS = 6  # digits, in hex
+_OD_LINE_BYTES = 16
+_OD_ADDRESS_DIGITS = 6  # `od -Ax` prints this many.
+_OD_NUMBER_DIGITS = (3, 5, 6, 11, 22)  # od and hexdump pad their octal and decimal words to these lengths.
 _C_COMMENT = re.compile(r"/\*(?s:.*?)(?:\*/|\Z)|//.*")
 _C_ARRAY = re.compile(r"(?P<type>[\w: ]{1,80}?) \w{1,200} ?(?:\[\w* ?\] ?)+(?:= ?)?(?=\{)")
 _C_QUALIFIERS = re.compile(r"\b(?:static|const|constexpr|volatile|__gm__) |std::")
@@ -29,7 +30,7 @@ class Listing(NamedTuple):
 
 
 def read_list(text: str, notation: Notation | None, target: Target) -> list[Listing]:
-    """The tokens that are certainly whole, to be read in `notation`, or else in any that their looks allow."""
+    """Returns the tokens that are certainly whole, to be read in `notation`, or else in any that their looks allow."""
     # What precedes " execute:" is the start of a line of the runtime's log.
     lines = [line.rpartition(" execute:")[2] for line in text.lower().splitlines() if line.strip()]
     by_looks = _listing_by_looks(lines, notation, target)
@@ -38,7 +39,7 @@ def read_list(text: str, notation: Notation | None, target: Target) -> list[List
 
 
 def _plain_numbers(lines: list[str], is_ended: bool, target: Target) -> Listing | None:
-    """Words that may only happen to be equally long, as in 0x10, 0x20, 0x30: nothing in them is padding."""
+    """Reads one line as unpadded words, which may be equally long by chance, as in 0x10, 0x20, 0x30."""
     text = "".join(lines).removeprefix(" ")
     tokens = re.findall(r"\w+", text)
     if len(lines) != 1 or not _UNPADDED.fullmatch(text.rstrip(";. ")):
@@ -82,7 +83,7 @@ def _listing_by_looks(lines: list[str], notation: Notation | None, target: Targe
 
 
 def _od_listing(lines: list[str], target: Target) -> Listing | None:
-    """What `od -An` prints: columns, with a space before the first."""
+    """Reads what `od -An` prints: columns, with a space before the first."""
     if not lines or not all(line.startswith(" ") for line in lines[1:] or lines):
         return None
     notations, rows = read_columns([re.sub(r"  >.*", "", line) for line in lines])
@@ -91,7 +92,7 @@ def _od_listing(lines: list[str], target: Target) -> Listing | None:
         return None
     words, line_size = notations[0], len(rows[0]) * notations[0].width
     if words.base != 16:
-        is_whole_line = line_size % _OD_LINE == 0 if len(rows) > 1 else line_size <= _OD_LINE
+        is_whole_line = line_size % _OD_LINE_BYTES == 0 if len(rows) > 1 else line_size <= _OD_LINE_BYTES
         return Listing(tokens, notations) if is_whole_line else None
     if any(line.startswith("  ") for line in lines):
         return None
@@ -101,7 +102,7 @@ def _od_listing(lines: list[str], target: Target) -> Listing | None:
 
 
 def _without_declaration(text: str) -> tuple[str, int | None]:
-    """The list in a C definition or in an array's repr, and the width of the type that is declared."""
+    """Returns the list in a C definition or in an array's repr, and the width of the type that is declared."""
     name = None
     if declaration := _C_ARRAY.match(text):
         name = _C_QUALIFIERS.sub("", declaration["type"]).strip()
@@ -122,14 +123,14 @@ def _without_declaration(text: str) -> tuple[str, int | None]:
 
 
 def _is_cut(tokens: list[str], is_ended: bool, width: int) -> bool:
-    """Whether all tokens are 0x and the digits of `width` bytes, but for a last one that has only begun."""
+    """Returns whether all tokens are 0x and the digits of `width` bytes, but for a last one that has only begun."""
     size = len("0x") + 2 * (width or 1)
     is_even = len(tokens) > 1 and all(len(token) == size and token[:2] == "0x" for token in tokens[:-1])
     return is_even and not is_ended and len(tokens[-1]) < size and "0x".startswith(tokens[-1][:2])
 
 
 def _padded_width(tokens: list[str], is_ended: bool) -> int | None:
-    """The width of hex words that are all written out in full, as in 0x5a 0x28 0x00."""
+    """Returns the width of hex words that are all written out in full, as in 0x5a 0x28 0x00."""
     for width in WIDTHS:
         whole = tokens[:-1] if _is_cut(tokens, is_ended, width) else tokens
         if not whole or not all(re.fullmatch(rf"0x[0-9a-f]{{{2 * width}}}", token) for token in whole):
@@ -157,9 +158,8 @@ def _literal_notations(tokens: list[str], target: Target) -> list[Notation]:
 def _bare_notations(tokens: list[str], has_commas: bool, target: Target) -> list[Notation]:
     if any("0x" in token for token in tokens):
         for token in tokens:
-            if not re.fullmatch(r"[0-9]|0x(0|[1-9a-f].*|.{16,})", token) and re.fullmatch(
-                r"(0x)?[0-9a-f]+", token
-            ):
+            is_unpadded = re.fullmatch(r"[0-9]|0x(0|[1-9a-f].*|.{16,})", token)
+            if re.fullmatch(r"(0x)?[0-9a-f]+", token) and not is_unpadded:
                 raise TilingError(
                     f"{reprlib.repr(token)} is written unlike the other hex words; give its format"
                 )
@@ -172,16 +172,16 @@ def _bare_notations(tokens: list[str], has_commas: bool, target: Target) -> list
         # addresses, which only an exact size rules out.
         is_from_hex = len(set(map(len, tokens[1:]))) == 1 and digits < len(tokens[1]) and digits % 2 == 0
         is_from_hex &= not all(re.fullmatch(r"0|[1-9][0-9]*", token) for token in tokens)
-        is_from_hex &= not (digits == _OD_ADDRESS and len(tokens) == 2)
+        is_from_hex &= not (digits == _OD_ADDRESS_DIGITS and len(tokens) == 2)
         return [*words, MEMORY_ORDER] if target.offset is None or is_from_hex else words
-    is_like_od = len(tokens) > 1 and digits in (3, 5, 6, 11, 22)  # its octal or decimal, without the layout
+    is_like_od = len(tokens) > 1 and digits in _OD_NUMBER_DIGITS
     if is_like_od and all(re.fullmatch("[01][0-7]*" if digits == 6 else "[0-9]+", token) for token in tokens):
         return words
     return [*words, *_hex_orders(tokens, digits // 2, target)]
 
 
 def _hex_orders(groups: list[str], width: int, target: Target) -> list[Notation]:
-    """Groups of hex digits are in memory order from `bytes.hex`, and words from od with its spaces lost."""
+    """Returns how groups of hex digits may be read: in memory order from `bytes.hex`, or as words from od."""
     if width not in WIDTHS[:-1] or not all(re.fullmatch("[0-9a-f]+", group) for group in groups):
         return [MEMORY_ORDER]
     words, whole = Notation(16, width), [group for group in groups if len(group) == 2 * width]

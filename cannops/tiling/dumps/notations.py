@@ -14,10 +14,12 @@ from cannops._base.dtypes import DType
 from cannops._base.errors import TilingError
 from cannops._base.memory import round_up
 
-LITERAL = 0  # as a base: decimal, or hex after 0x, as in C and Python
+LITERAL = 0  # As a base, this means decimal, or hex after 0x, as in C and Python.
+_ORDINARY_FLOATS = (1e-12, 1e12)  # A magnitude outside these suggests that the bytes are in the wrong order.
+_CLEAR_RATIO = 1.5  # A reading loses if its fields have over this many times the significant bits of another.
 _DIGITS = {
     8: ("octal", r"[0-7]{1,22}"),
-    10: ("decimal", r"[-+]?(0|[1-9][0-9]{0,19})"),  # with a leading zero it is another notation
+    10: ("decimal", r"[-+]?(0|[1-9][0-9]{0,19})"),  # With a leading zero it is another notation.
     16: ("hex", r"(0x)?[0-9a-f]{1,16}"),
     LITERAL: ("decimal or hex", r"[-+]?(0|[1-9][0-9]{0,19}|0x[0-9a-f]{1,16})"),
 }
@@ -34,9 +36,8 @@ class Notation(NamedTuple):
         """The name by which a user asks for it."""
         if not self.width:
             return "hex"
-        return {16: "log", 8: "octal"}.get(self.base, "words") + (
-            "" if self.width == 8 else str(8 * self.width)
-        )
+        name = {16: "log", 8: "octal"}.get(self.base, "words")
+        return name if self.width == 8 else f"{name}{8 * self.width}"
 
     def decode(self, tokens: Sequence[str]) -> bytes:
         if not self.width:
@@ -75,11 +76,11 @@ _BY_DIGITS = {2 * width: Notation(16, width) for width in WIDTHS} | {
 }
 # od pads decimals with spaces, to the longest signed or unsigned number and one more.
 _BY_COLUMN = {4: 1, 5: 1, 6: 2, 7: 2, 11: 4, 12: 4, 21: 8}
-_HEXDUMP_COLUMN = 8  # of its options -x, -o and -d
+_HEXDUMP_COLUMN = 8  # hexdump's options -x, -o and -d print columns of this width.
 
 
 def read_columns(lines: Sequence[str]) -> tuple[list[Notation], list[list[str]]]:
-    """The notations that fit lines laid out as od or hexdump does it, and their tokens less a cut one."""
+    """Returns the notations that fit lines laid out as od or hexdump does it, and their tokens less a cut one."""
     cells = [re.findall(r" *[^ ]+", line.rstrip()) for line in lines]
     flat = [cell for row in cells for cell in row]
     if not flat:
@@ -114,11 +115,11 @@ class Target:
     offset: int | None
 
     def prefers(self, one: bytes, other: bytes) -> bool:
-        """Whether the fields are far more ordinary in `one`: in the wrong byte order, small numbers are huge."""
-        return 3 * sum(self._bits_of_fields(one)) < 2 * sum(self._bits_of_fields(other))
+        """Returns whether the fields look far likelier in `one`. The wrong byte order makes small numbers huge."""
+        return sum(self._bits_of_fields(one)) * _CLEAR_RATIO < sum(self._bits_of_fields(other))
 
     def _bits_of_fields(self, data: bytes) -> list[int]:
-        """The significant bits of each scalar, and last a large number if the padding is not zero."""
+        """Returns the significant bits of each scalar, and last a large number if the padding is not zero."""
         start, size = self.offset or 0, self.layout.itemsize
         padded = data[start : start + round_up(size, 8)].ljust(size, b"\0")
         leaves = list(scalar_arrays(np.frombuffer(padded, self.layout, 1)))
@@ -128,7 +129,7 @@ class Target:
 
 
 def scalar_arrays(records: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """The fields of a structured array, and of the structs inside it, that are no structs themselves."""
+    """Yields the fields of a structured array, and of the structs inside it, that are no structs themselves."""
     if records.dtype.names is None:
         yield records
     for name in records.dtype.names or ():
@@ -139,4 +140,5 @@ def _significant_bits(values: NDArray[Any]) -> list[int]:
     numbers = values.ravel().tolist()
     if values.dtype.kind in "iub":
         return [int(number).bit_length() for number in numbers]
-    return [0 if not number or 1e-12 < abs(number) < 1e12 else 8 * values.itemsize for number in numbers]
+    low, high = _ORDINARY_FLOATS
+    return [0 if not number or low < abs(number) < high else 8 * values.itemsize for number in numbers]

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from cannops.tiling.dumps.fragment import WORD, Fragment
 
-ADDRESSES = range(1 << 40, 1 << 48)  # where device memory is mapped
-_REGION_BITS = 40  # the addresses of one device mostly agree above this bit
+ADDRESSES = range(1 << 40, 1 << 48)  # Device memory is mapped here.
+_REGION_BITS = 40  # The addresses of one device mostly agree above this bit.
 # The tiling follows its pointer at once, or after the address of an overflow flag, or after that and padding.
 _DISTANCES = (1, 2, 3)
 # The buffer has been seen at multiples of 1,024 bytes, and in a captured graph at multiples of 128.
@@ -24,7 +24,7 @@ class Offset(NamedTuple):
 
 
 def find_offset(args: Fragment, base: int | None, tiling_data: bytes) -> Offset | None:
-    """Where the tiling starts in `args`, whose address is `base`. It agrees with `tiling_data`, if any."""
+    """Returns where the tiling starts in `args`, whose address is `base`. It agrees with `tiling_data`, if any."""
     words, printed = args.words(), Fragment.at(0, tiling_data)
     for offset in _candidates(words, base):
         there = args.window(offset.byte, len(printed))
@@ -41,13 +41,12 @@ def find_offset(args: Fragment, base: int | None, tiling_data: bytes) -> Offset 
 
 
 def _candidates(words: dict[int, int], base: int | None) -> Iterator[Offset]:
-    """The offsets that the pointers suggest, the most certain first."""
+    """Yields the offsets that the pointers suggest, the most certain first."""
     inward = []
     if base and words:
         end = (max(words) + max(_DISTANCES) + 1) * WORD
-        inward = sorted(
-            (word - base, slot) for slot, word in words.items() if slot * WORD < word - base < end
-        )
+        distances = ((word - base, slot) for slot, word in words.items())
+        inward = sorted((byte, slot) for byte, slot in distances if slot * WORD < byte < end)
     if inward:
         byte, slot = inward[0]
         by_base = Offset(byte, f"slot {slot} points there from the para base, {base:#x}")
@@ -61,8 +60,10 @@ def _candidates(words: dict[int, int], base: int | None) -> Iterator[Offset]:
 
 
 def _by_low_bits(words: dict[int, int], bits: int) -> Iterator[Offset]:
+    """Yields the offsets that slots point to if the arguments' own address is a multiple of 2^bits."""
     ranked = []
-    strays, regions = 0, set()  # of the slots so far: those that are no address, and where the others point
+    # These count the earlier slots that hold no address, and note where the others point.
+    strays, regions = 0, set()
     for slot, word in words.items():
         if word not in ADDRESSES:
             strays += word != 0

@@ -11,7 +11,7 @@ from cannops.tiling.dumps.fragment import WORD, Fragment
 
 MAX_REPORTS = 20_000
 MAX_ARGUMENT_BYTES = 1 << 16
-MAX_DUMPED_BYTES = 1 << 25  # in all reports together
+MAX_DUMPED_BYTES = 1 << 25  # This limit is for all reports together.
 # The prints of one failure are milliseconds apart, or a few seconds when tensors are saved between them.
 NEARBY_SECONDS = 10
 
@@ -45,8 +45,8 @@ _TASK = re.compile(r"\b(device_id|dev_id|stream_id|task_id|flip_num)[=:](\d{1,10
 _WORD = re.compile(r"\s*(0[xX][0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19}|\(nil\))(\s*,|\.(?!\.)|[^\S\n]|\n|$)")
 _BYTES = re.compile(r"(?:0x[0-9a-fA-F]{2}(?!\w)[^\S\n]*){0,65536}")
 _WRAPPED = re.compile(r"[0-9a-fx, ]+\.?\s*")
-_LONGEST_WRAPPED = 2048  # the runtime cuts its lines at half of this
-_CONTEXT = 1024  # how far from a text its prefix and its task's numbers are looked for
+_LONGEST_WRAPPED = 2048  # The runtime cuts its lines at half of this.
+_CONTEXT = 1024  # A text's prefix and its task's numbers are looked for within this many characters.
 
 
 class Writer(NamedTuple):
@@ -67,9 +67,9 @@ class Report:
     facts: dict[str, Any] = dataclasses.field(default_factory=dict)
     # "before" and "after" are the arguments around the kernel's run, and "tiling" is a `tiling_data` line.
     dumps: dict[str, Fragment] = dataclasses.field(default_factory=dict)
-    args_base: int | None = None  # the arguments' address on the device
-    base_line: int = 0  # of the device's error, which gave that address and opens a failure
-    args_size: int = 0  # the most bytes that a line announced
+    args_base: int | None = None  # This is the arguments' address on the device.
+    base_line: int = 0  # On this line the device's error gave that address, and the failure began.
+    args_size: int = 0  # This is the most bytes that a line announced.
     has_ended: bool = False
     # Whether an `args(0 to 19)` line had 20 words. The runtimes that count so print the name last.
     counts_inclusively: bool = False
@@ -80,14 +80,14 @@ class Report:
 
 def _are_near(one: str | None, other: str | None) -> bool:
     if one and other:
-        with contextlib.suppress(ValueError):  # a time that is no date says nothing
+        with contextlib.suppress(ValueError):  # A time that is no date says nothing.
             first, second = (datetime.datetime.fromisoformat(each) for each in (one, other))
             return abs(first - second).total_seconds() <= NEARBY_SECONDS
     return True
 
 
 def _read_words(text: str, start: int, count: int | None) -> tuple[bytes, bool]:
-    """The words from `start` on, of which `count` were announced, and whether a cut one was left out."""
+    """Returns the words from `start` on, of which `count` were announced, and whether a cut one was left out."""
     data, has_commas = bytearray(), False
     most = MAX_ARGUMENT_BYTES // WORD + 1 if count is None else count
     while len(data) < most * WORD and (match := _WORD.match(text, start)):
@@ -113,10 +113,11 @@ class ReportScanner:
     def __init__(self) -> None:
         self._reports: list[Report] = []
         self._open: dict[Writer, tuple[Report, tuple[int, int, int]]] = {}
-        self._bases: dict[int | None, tuple[int, int]] = {}  # by process, until its next arguments
+        # Each process's para base and its line are kept until its next arguments.
+        self._bases: dict[int | None, tuple[int, int]] = {}
         self._seen: set[int] = set()
         self._dumped_bytes = 0
-        self._held: tuple[int, str] | None = None  # a line of words that the next line may continue
+        self._held: tuple[int, str] | None = None  # The next line may continue this line of words.
 
     def feed(self, number: int, line: str) -> None:
         if self._held:
@@ -128,7 +129,7 @@ class ReportScanner:
         for marker in _MARKERS:
             if marker in line:
                 self._held = number, line
-                if "," not in line.partition(" execute")[2]:  # without commas, a break may hide a space
+                if "," not in line.partition(" execute")[2]:  # Without commas, a break may hide a space.
                     self._flush()
                 return
 
@@ -141,7 +142,7 @@ class ReportScanner:
             return
         (number, line), self._held = self._held, None
         writer, time, start = Writer(None, None, None), None, 0
-        for match in _TEXT.finditer(line):  # a paste may have lost its line breaks
+        for match in _TEXT.finditer(line):  # A paste may have lost its line breaks.
             before = line[max(start, match.start() - _CONTEXT) : match.start()]
             if prefixes := list(_PREFIX.finditer(before)):
                 module, pid, stamp, tid = prefixes[-1].groups()
@@ -152,7 +153,7 @@ class ReportScanner:
             self._take(match, before, Report(writer, number, time))
             start = match.end()
 
-    def _take(self, match: re.Match[str], before: str, news: Report) -> None:
+    def _take(self, match: re.Match[str], before: str, incoming: Report) -> None:
         """Adds one text to its writer's open report, or begins a report with it."""
         kind, slot = match.lastgroup, 0
         assert kind is not None
@@ -160,51 +161,51 @@ class ReportScanner:
         if kind == "base":
             if len(self._bases) > MAX_REPORTS:
                 self._bases.clear()
-            self._bases[news.writer.pid] = int(match["address"], 16), news.line
+            self._bases[incoming.writer.pid] = int(match["address"], 16), incoming.line
             return
         if kind == "args":
-            slot = self._read_arguments(match, news)
+            slot = self._read_arguments(match, incoming)
         elif kind == "tiling_data":
             tokens = _BYTES.match(match.string, match.end())
             assert tokens is not None
-            news.dumps["tiling"] = Fragment.at(0, bytes(int(token, 16) for token in tokens[0].split()))
+            incoming.dumps["tiling"] = Fragment.at(0, bytes(int(token, 16) for token in tokens[0].split()))
         else:
-            news.facts = _facts_of(match, before, after)
-        news.has_ended = kind in ("summary", "end")
+            incoming.facts = _facts_of(match, before, after)
+        incoming.has_ended = kind in ("summary", "end")
 
         position = _RANKS[kind], match["when"] == "after", slot
-        report, last = self._open.get(news.writer, (None, position))
-        if report and last < position and kind != "fault" and report.is_near(news):
+        report, last = self._open.get(incoming.writer, (None, position))
+        if report and last < position and kind != "fault" and report.is_near(incoming):
             self._dumped_bytes -= _dumped_bytes(report)
-            absorb(report, news)
+            absorb(report, incoming)
         elif kind == "end":
             return
         else:
-            self._close(news.writer)
-            self._reports.append(report := news)
-        self._open[news.writer] = report, position
+            self._close(incoming.writer)
+            self._reports.append(report := incoming)
+        self._open[incoming.writer] = report, position
         self._dumped_bytes += _dumped_bytes(report)
         if len(self._reports) > MAX_REPORTS or self._dumped_bytes > MAX_DUMPED_BYTES:
-            raise TilingError(f"it has too many failures to hold, by line {news.line}; give a part of it")
+            raise TilingError(f"it has too many failures to hold, by line {incoming.line}; give a part of it")
 
-    def _read_arguments(self, match: re.Match[str], news: Report) -> int:
-        """Puts a line's words into `news`, and returns its first slot."""
+    def _read_arguments(self, match: re.Match[str], incoming: Report) -> int:
+        """Puts a line's words into `incoming`, and returns its first slot."""
         first, count = 0, None
         if slots := match["range"] or match["late_range"]:
             first, last = map(int, slots.split(" to "))
-            count = last - first + 1  # or one fewer, where `last` is one past the end
-            news.args_size = last * WORD
+            count = last - first + 1  # It is one fewer where `last` is one past the end.
+            incoming.args_size = last * WORD
         data, is_cut = _read_words(match.string, match.end(), count)
         if is_cut:
-            news.facts["cut_line"] = news.line
+            incoming.facts["cut_line"] = incoming.line
         if is_cut and slots:
-            news.args_size = max(news.args_size, (first + 1) * WORD + len(data))
-        if max(news.args_size, first * WORD + len(data)) > MAX_ARGUMENT_BYTES:
+            incoming.args_size = max(incoming.args_size, (first + 1) * WORD + len(data))
+        if max(incoming.args_size, first * WORD + len(data)) > MAX_ARGUMENT_BYTES:
             limit = f"{MAX_ARGUMENT_BYTES >> 10} KiB"
-            raise TilingError(f"line {news.line} has arguments past {limit}, more than a launch takes")
-        news.dumps[match["when"]] = Fragment.at(first * WORD, data)
-        news.counts_inclusively = len(data) // WORD == count
-        news.args_base, news.base_line = self._bases.pop(news.writer.pid, (None, 0))
+            raise TilingError(f"line {incoming.line} has arguments past {limit}, more than a launch takes")
+        incoming.dumps[match["when"]] = Fragment.at(first * WORD, data)
+        incoming.counts_inclusively = len(data) // WORD == count
+        incoming.args_base, incoming.base_line = self._bases.pop(incoming.writer.pid, (None, 0))
         return first
 
     def _close(self, writer: Writer) -> None:

@@ -14,9 +14,9 @@ from cannops._base.dtypes import C_TYPE_NAMES, SCALARS, DType, dtype_named
 from cannops._base.errors import TilingError
 from cannops.tiling.dumps.text import Source, open_text
 
-PRINT_ERROR = 5e-7  # floats are printed with six decimals
+PRINT_ERROR = 5e-7  # Floats are printed with six decimals.
 MAX_TENSORS = 100_000
-MAX_TEXT = 1 << 27  # characters in all the lists together
+MAX_TEXT = 1 << 27  # All the lists together may have this many characters.
 
 _HEADER = re.compile(
     r"(?:\[(?P<block>AI[CV] Block \d{1,9})\] )?DumpTensor: desc=(?P<desc>\d{1,10}), addr=\w{1,20}, "
@@ -27,7 +27,7 @@ _SHAPE_WARNING = re.compile(r"shape is \[[\d, ]*\], dumpSize is")
 # In a plog each piece of a list has this before it. Only the line breaks inside a piece have not.
 _LOGGED_PIECE = re.compile(r"DumpTensor(?:: | \(Part\d+\):)")
 _PLOG_LINE = re.compile(r"\[[A-Z]+\] [A-Z]+\(")
-_NOT_DUMPED = "-"  # fills a shape that is larger than the dump
+_NOT_DUMPED = "-"  # This fills a shape that is larger than the dump.
 
 # NumPy lacks the 8-bit floats, and float32 holds every value of theirs.
 _FLOAT8 = ("hifloat8", "float8_e5m2", "float8_e4m3fn", "float8_e8m0")
@@ -51,7 +51,7 @@ class DumpedTensor:
         return dtype_named(name) if name in SCALARS.names else None
 
     def array(self) -> NDArray[np.generic]:
-        """The values in their printed shape, or flat if the dump did not fill that shape."""
+        """Returns the values in their printed shape, or flat if the dump did not fill that shape."""
         values, is_whole = self.values()
         if not is_whole:
             raise self._error(f"is cut short after {values.size} values")
@@ -64,13 +64,13 @@ class DumpedTensor:
         return values.reshape(shape) if math.prod(shape) == values.size else values
 
     def values(self) -> tuple[NDArray[np.generic], bool]:
-        """The values as far as they are certain, flat, and whether the list came to its end."""
+        """Returns the values as far as they are certain, flat, and whether the list came to its end."""
         dtype, text = self.dtype, "".join(self.pieces)
         if dtype is None:
             raise self._error(f"has the unknown data_type {self.dtype_name}")
         text, ellipsis, _ = text.partition("...")
         is_whole = not ellipsis and 0 < text.count("[") == text.count("]")
-        tokens = re.split(r"[,\]]", text.replace("[", ""))[:-1]  # the last has nothing after it to end it
+        tokens = re.split(r"[,\]]", text.replace("[", ""))[:-1]  # The last has nothing after it to end it.
         tokens = [token for token in map(str.strip, tokens) if token not in ("", _NOT_DUMPED)]
         try:
             return _converted(tokens, dtype), is_whole
@@ -94,7 +94,7 @@ def _converted(tokens: list[str], dtype: DType) -> NDArray[np.generic]:
 
 
 def _shape_of(text: str) -> list[int]:
-    """The extents of nested lists, from the number of values before the first end of each depth."""
+    """Returns the extents of nested lists, from the number of values before the first end of each depth."""
     text = "".join(text.split())
     rank = len(text) - len(text.lstrip("["))
     depths = range(1, min(rank, MAX_RANK + 1) + 1)
@@ -108,7 +108,7 @@ class TensorScanner:
     def __init__(self) -> None:
         self.tensors: list[DumpedTensor] = []
         self._names: collections.Counter[str] = collections.Counter()
-        self._pieces: list[str] | None = None  # of the list that is still open
+        self._pieces: list[str] | None = None  # These belong to the list that is still open.
         self._depth = self._characters = 0
 
     def feed(self, number: int, line: str) -> None:
@@ -116,11 +116,11 @@ class TensorScanner:
             self._pieces = None
             if header := _HEADER.search(line):
                 self._begin(number, header)
-                if "[" in (rest := line[header.end() :]):  # a paste may have lost the line break
+                if "[" in (rest := line[header.end() :]):  # A paste may have lost the line break.
                     self._extend(rest[rest.index("[") :])
         elif self._pieces is not None:
             if logged := _LOGGED_PIECE.search(line):
-                if self._pieces:  # a piece may end within a number
+                if self._pieces:  # A piece may end within a number.
                     self._pieces[-1] = self._pieces[-1].removesuffix("\n")
                 self._extend(line[logged.end() :])
             elif line.strip() and not _SHAPE_WARNING.search(line) and not _PLOG_LINE.search(line):
@@ -160,7 +160,7 @@ def _length_of_values(text: str) -> int:
 
 
 def read_tensors(source: Source) -> list[DumpedTensor]:
-    """Every tensor that is printed in a text, in order."""
+    """Returns every tensor that is printed in a text, in order."""
     scanner = TensorScanner()
     with open_text(source) as text:
         if not text.is_binary():

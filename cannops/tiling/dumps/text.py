@@ -19,16 +19,18 @@ Source: TypeAlias = str | bytes | bytearray | memoryview | os.PathLike[str] | Bi
 # DumpTensor prints a whole row on one line, from a buffer of 1 MiB.
 MAX_LINE = 1 << 24
 
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a\ufffd]")
+_MOST_STRAY_SHARE = 0.2
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 
 
 def without_colours(text: str) -> str:
-    """The text without the escape codes that `grep --color` and terminals leave in it."""
+    """Returns the text without the escape codes that `grep --color` and terminals leave in it."""
     return _COLOUR.sub("", text) if "\x1b" in text else text
 
 
 def printable(text: str) -> str:
-    """The text with everything but printable ASCII escaped, so that it cannot drive a terminal."""
+    """Returns the text with everything but printable ASCII escaped, so that it cannot drive a terminal."""
     return text.encode("unicode_escape").decode()
 
 
@@ -43,9 +45,9 @@ class Text:
             raise wrong_type("source", "a file opened in binary mode", source)
 
     def is_binary(self) -> bool:
-        """Whether the head is mostly not text. A log may well hold some stray bytes."""
+        """Returns whether much of the head is not text. A log may well hold some stray bytes."""
         sample = next(self._pieces(), "")
-        return 5 * len(re.findall(r"[\x00-\x08\x0e-\x1a\ufffd]", sample)) > len(sample)
+        return len(_NOT_TEXT.findall(sample)) > _MOST_STRAY_SHARE * len(sample)
 
     def _pieces(self) -> Iterator[str]:
         source = self._source
@@ -60,7 +62,7 @@ class Text:
         yield from iter(partial(rest.read, MAX_FILE_BYTES), b"")
 
     def lines(self) -> Iterator[str]:
-        """Each line, once. All end in a line feed, except a last one that had no end."""
+        """Yields each line; call this only once. All end in a line feed, except a last one that had no end."""
         unfinished = ""
         newlines = io.IncrementalNewlineDecoder(None, translate=True)
         for piece in self._pieces():
