@@ -12,7 +12,7 @@ import cannops
 from cannops import Tile, TileLayout, pto
 from cannops.ops.tiles import products
 from oracles import BFLOAT16, assert_same, peak_bytes, random_bits
-from tile_checks import FORMATS, check, random_tile, tile_of
+from tile_checks import FORMATS, check, places, random_tile, tile_of
 
 each_float = pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16, np.dtype("f4")], ids=str)
 formats = st.sampled_from(FORMATS)
@@ -136,18 +136,20 @@ def test_no_other_width_is_cycled():
             pto.trowexpandadd(full, full, tile_of(np.ones((4, width), "f4")))
 
 
-def test_a_tile_takes_its_own_row_or_column_without_a_large_copy(rng):
+def test_a_tile_takes_its_own_elements_without_a_large_copy(rng):
     tile = Tile.from_array(rng.integers(1, 99, (512, 512)).astype("i4"), "NZ")
     column, row = (Tile(tile.layout, tile.data, valid) for valid in [(512, 1), (1, 512)])
-    for name, *tiles in [
+    for name, *arguments in [
         ("trowexpandsub", tile, tile, column),
         ("trowsum", column, tile),
         ("tcolmax", row, tile),
         ("tcolexpand", tile, tile),
         ("trowexpand", tile, tile),
+        ("textract", tile, tile, 0, 0),
+        ("tinsert", tile, tile, 0, 0),
     ]:
-        check(name, *tiles)
-        assert peak_bytes(lambda: getattr(pto, name)(*tiles)) < 40_000  # noqa: B023
+        check(name, *arguments)
+        assert peak_bytes(lambda: getattr(pto, name)(*arguments)) < 40_000  # noqa: B023
 
 
 @given(
@@ -214,6 +216,20 @@ def test_float_products_start_at_plus_zero_and_keep_nan(shape, dtype, rng):
     assert np.isnan(product(0, math.inf)).all() and np.isnan(product(math.inf, 0)).all()
     a, b = (rng.normal(size=size).astype(dtype).astype("f8") for size in [(rows, depth), (depth, cols)])
     assert (abs(product(a, b) - a @ b) <= depth * 2.0**-24 * (abs(a) @ abs(b))).all()
+
+
+@pytest.mark.parametrize("fractal_size", [512, 1024, 32])
+@pytest.mark.parametrize("shape", [(1, 40, 35), (1, 1, 35), (3, 1, 35), (1, 0, 35)], ids=str)
+def test_products_take_nz_tiles_that_have_room_for_one_row(shape, fractal_size, rng):
+    def tile(matrices):
+        layout = TileLayout(matrices.shape[1] or 1, 48, "f4", "NZ", fractal_size)
+        tile = random_tile(rng, layout, matrices.shape[1:], (2,))
+        tile.data[places(tile)] = matrices
+        return tile
+
+    rows, depth, cols = shape
+    a, b, dst = (rng.integers(-9, 9, (2, *size)) for size in [(rows, depth), (depth, cols), (rows, cols)])
+    assert_same(pto.tmatmul(tile(dst), tile(a), tile(b)).to_array(), (a @ b).astype("f4"))
 
 
 def test_acc_is_added_last_and_an_empty_sum_is_zero():

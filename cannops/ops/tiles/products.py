@@ -43,12 +43,12 @@ class _Matrices(NamedTuple):
 
     def view(self) -> Array:
         """Returns row-major matrices as an ordinary array."""
-        *batch, size = self.data.shape
-        pitch = max(self.placement.rows.inner // self.data.itemsize, 1)
-        rows = self.data.reshape(
-            *batch, size // pitch if size else self.shape[0], pitch if size else self.shape[1]
-        )
-        return rows[..., : self.shape[0], : self.shape[1]]
+        (*batch, size), (rows, cols) = self.data.shape, self.shape
+        if rows <= 1 or cols == 0:
+            # The step between rows means nothing here. In an NZ tile of one row, it is shorter than the row.
+            return self.data[..., : rows * cols].reshape(*batch, rows, cols)
+        pitch = self.placement.rows.inner // self.data.itemsize
+        return self.data.reshape(*batch, size // pitch, pitch)[..., :rows, :cols]
 
     def fill(self, loop: loops.Loop, *sources: "_Matrices") -> "_Matrices":
         every = self, *sources

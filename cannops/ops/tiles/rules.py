@@ -185,7 +185,9 @@ def _transposition(row: Instruction, dst: Geometry, src: Geometry) -> Work:
 def _window(dst: Geometry, to: Extent, src: Geometry, origin: Extent, size: Extent) -> Work:
     """Copies a rectangle that has its corner at `origin` in src and at `to` in dst."""
     axes = map(shifted_pieces, dst.placement, to, src.placement, origin, size)
-    return Work(crossed(*axes), (dst.valid, (origin[0] + size[0], origin[1] + size[1])), (False, False))
+    far_corner = origin[0] + size[0], origin[1] + size[1]
+    in_step = to == origin and dst.placement == src.placement
+    return Work(crossed(*axes), (dst.valid, far_corner), (True, in_step))
 
 
 def _extraction(instruction: Instruction, dst: Geometry, src: Geometry, row: int, col: int) -> Work:
