@@ -230,7 +230,7 @@ def _derivative(
     **options: Any,
 ) -> Derivative | None:
     """The sums are linear in the weights, and each weight's gradient is that of its bin."""
-    if not has_gradient(weights, x, options):
+    if not has_gradient(weights, x, options, may_trail=True):
         return derivative_of_held(held)
     bins_axis, shape, dtype = x.dim() - (offsets is None), weights.shape, weights.dtype
     if held is not None:  # It decides the bins and the dtype, also of a tangent.

@@ -83,8 +83,10 @@ def check_weights_shape(weights: Tensor | None, values: Tensor, may_trail: bool 
         torch._check_value(extent == expected, message)
 
 
-def has_gradient(weights: Tensor | None, values: Tensor, options: dict[str, Any]) -> bool:
-    weights = used_weights(weights, values)
+def has_gradient(
+    weights: Tensor | None, values: Tensor, options: dict[str, Any], may_trail: bool = False
+) -> bool:
+    weights = used_weights(weights, values, may_trail)
     return weights is not None and weights.is_floating_point() and not options["binary_output"]
 
 

@@ -106,7 +106,8 @@ def _from_nz_derivative(result: Tensor, a: Tensor, shape: Sequence[int], **optio
     def backward(gradient: Tensor) -> Tensor:
         boxes = to_nz(gradient, c0=stored_shape[-1])
         if len(stored_shape) < boxes.dim():  # The input has its rows on one axis, and may lack their padding.
-            boxes = boxes.flatten(-3, -2).narrow(-2, 0, stored_shape[-2])
+            *leading, row_boxes, box_rows, c0 = boxes.shape
+            boxes = boxes.reshape(*leading, row_boxes * box_rows, c0).narrow(-2, 0, stored_shape[-2])
         return boxes.reshape(nz_shape)
 
     return Derivative(a, backward, lambda tangent: from_nz(tangent, shape, **options))

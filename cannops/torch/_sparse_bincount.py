@@ -249,7 +249,8 @@ def _derivative(
 
     def backward(gradient: Tensor, indices: Tensor, values: Tensor) -> Tensor:
         cells, is_counted = _cells(indices, values, dense_shape, size)
-        return gathered(gradient.flatten(), [cells], is_counted).to(dtype)
+        # Unlike reshape, flatten has no batching rule for `jacobian(vectorize=True)`.
+        return gathered(gradient.reshape(gradient.numel()), [cells], is_counted).to(dtype)
 
     def forward(tangent: Tensor, indices: Tensor, values: Tensor) -> Tensor:
         return torch.ops.cannops.sparse_bincount.default(

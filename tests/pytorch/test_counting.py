@@ -48,8 +48,14 @@ def floats(*shape):
 def test_gradients(call):
     x = floats(16).requires_grad_()
     assert torch.equal(call(x), call(x.detach()))
-    assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
+    assert torch.autograd.gradcheck(call, x, check_forward_ad=True, check_batched_grad=True)
     assert torch.equal(torch.func.jacrev(call)(x), torch.func.jacfwd(call)(x))
+
+
+def test_group_sums_of_no_features_have_a_gradient():
+    weights = floats(8, 0).requires_grad_()
+    (gradient,) = torch.autograd.grad(bincount(BINS, weights, size=3).sum(), weights)
+    assert gradient.shape == (8, 0)
 
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)

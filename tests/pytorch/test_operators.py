@@ -124,7 +124,7 @@ def test_opcheck(name, args, options):
 @differentiable
 def test_gradcheck(call):
     x = (values(torch.float64) / 4 - 1).requires_grad_()
-    assert torch.autograd.gradcheck(call, x, check_forward_ad=True)
+    assert torch.autograd.gradcheck(call, x, check_forward_ad=True, check_batched_grad=True)
     assert torch.autograd.gradgradcheck(call, x, check_fwd_over_rev=True)
 
 
