@@ -56,6 +56,7 @@ class BuildExtensions(build_ext):
     """Asks the compiler what it supports, then builds in parallel."""
 
     def accepts(self, flags: list[str], source: str = "int probe;\n") -> bool:
+        """Tells whether the compiler builds `source` into a shared library with these flags."""
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
             probe.write_text(source)
@@ -71,6 +72,7 @@ class BuildExtensions(build_ext):
                 "Use GCC, or install Clang's libomp, and build again.",
                 file=sys.stderr,
             )
+        # A level whose flags the compiler refuses, such as one for another processor, is left out.
         wanted = {tuple(extension.extra_compile_args) for extension in self.extensions}
         accepted = {flags for flags in wanted if self.accepts(list(flags))}
         self.extensions = [each for each in self.extensions if tuple(each.extra_compile_args) in accepted]
@@ -105,6 +107,7 @@ def open_tables() -> None:
 
 
 def family_source(family: str) -> str:
+    """Returns the Cython source of a family, which is the same for every level."""
     folder, _, part = family.partition(".")
     template = SOURCES / folder / "kernels.pyx.tp"
     if template.exists():

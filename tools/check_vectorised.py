@@ -1,7 +1,8 @@
 """Compiles the generated kernels for every level with GCC, and fails unless each hot loop is vectorised.
 
 It takes GCC's own report, traced back to the Cython source. Loops over vector types are not in that report, so it
-also looks for their instructions in the assembly.
+also looks for their instructions in the assembly. It needs the C that a build leaves in build/cython, and GCC for
+both x86-64 and aarch64.
 """
 
 import bisect
@@ -13,6 +14,7 @@ import sys
 import sysconfig
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,7 +44,7 @@ HOT_FUNCTIONS = {
         narrow_lanes euclid_doubles load_pairs add_parts balance reduce_pairs finish_pairs
         divide_narrow divide_wide lcm_group
     """,
-    "nibbles": "pack_neighbours pack_apart unpack_neighbours unpack_apart",
+    "nibbles": "pack_pairs pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",
     **{family: tile_loops(family.removeprefix("tiles.")) for family in LISTED["TILE_PARTS"]},
     "reductions": " ".join(
@@ -115,11 +117,13 @@ def compiled(target: Target, family: str) -> tuple[set[str], str]:
             "-S",
         ]
         command += [*(f"-I{path}" for path in includes), "-fopt-info-vec-optimized", generated, "-o", output]
-        report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        if result.returncode:
+            sys.exit(f"{command[0]} failed on {family}; has the package been built here?\n{result.stderr}")
         assembly = output.read_text()
     starts = function_starts(generated)
-    lines = map(int, re.findall(rf"{generated.name}:(\d+):\d+: optimized: loop vectorized", report))
-    return {starts[bisect.bisect(starts, (line, "~")) - 1][1] for line in lines}, assembly
+    lines = map(int, re.findall(rf"{generated.name}:(\d+):\d+: optimized: loop vectorized", result.stderr))
+    return {starts[bisect.bisect(starts, line, key=itemgetter(0)) - 1][1] for line in lines}, assembly
 
 
 def faults_of(target: Target) -> list[str]:

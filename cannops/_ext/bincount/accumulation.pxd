@@ -11,7 +11,9 @@ from libc.string cimport memcpy, memset
 
 from cannops._ext.bincount.columns cimport widen_integers
 from cannops._ext.bincount.job cimport FLOAT_SUM, BincountJob
-from cannops._ext.bincount.limbs cimport CARRY_PLANES, LimbFormat, add_to_limb, round_limbs, rounded_sum, split_floats
+from cannops._ext.bincount.limbs cimport (
+    CARRY_PLANES, LEAST_DOUBLE_EXPONENT, LimbFormat, add_to_limb, round_limbs, rounded_sum, split_floats,
+)
 from cannops._ext.core.convert cimport GROUP, as_doubles, as_floats, store_doubles
 from cannops._ext.core.machine cimport never_inlined
 from cannops._ext.core.numbers cimport (
@@ -22,10 +24,10 @@ from cannops._ext.extremes.scan cimport Extremes, scan_exponents
 cdef enum:
     JOINED = 32  # So many sums are joined with floats at a time, on the stack.
     JOINED_PLANES = 76  # They span every exponent of float64, with the carries of the sums and of the joining.
-    LEAST_EXPONENT = -1074  # The last bit of a subnormal float64 is 2 to this power.
 
 
 cdef inline void seed_cells(const BincountJob* job, char* cells, int64_t n, const char* results) noexcept nogil:
+    """Starts n cells of a rounded sum from the results, converted to the cells' type."""
     if job.out.kind == F32 or job.out.kind == F64:
         memcpy(cells, results, n * job.out.item)
     elif job.cell == FLOAT_SUM:
@@ -33,6 +35,7 @@ cdef inline void seed_cells(const BincountJob* job, char* cells, int64_t n, cons
 
 
 cdef inline bint add_counts_to_integers(const uint32_t* counts, int64_t n, Kind kind, integer* out) noexcept nogil:
+    """Adds n counts to integer results. Returns False if a total does not fit."""
     cdef uint64_t greatest = ~<uint64_t>0 >> (64 - precision(kind)), overflows = 0
     cdef int64_t i
     for i in range(n):
@@ -42,6 +45,7 @@ cdef inline bint add_counts_to_integers(const uint32_t* counts, int64_t n, Kind 
 
 
 cdef inline void add_counts_to_floats(const uint32_t* counts, int64_t n, Kind kind, char* out) noexcept nogil:
+    """Adds n <= GROUP counts to float results, and rounds each total once."""
     cdef double widened[GROUP]
     cdef double sums[GROUP]
     cdef const double* held = as_doubles(out, kind, n, widened)
@@ -93,7 +97,7 @@ cdef inline bint add_out_to_limbs(int64_t* limbs, int64_t pitch, int data_planes
     widen_integers(out, kind, n, held)
     for i in range(n):
         carried |= add_to_limb(limbs + i, <int64_t>held[i], pitch, limbs + data_planes * pitch)
-        if kind == U64 and <int64_t>held[i] < 0:  # That was 2^64 too little.
+        if kind == U64 and <int64_t>held[i] < 0:  # Read as signed, it was 2^64 too small.
             limbs[2 * pitch + i] += 1
             carried = True
     return carried
@@ -101,7 +105,10 @@ cdef inline bint add_out_to_limbs(int64_t* limbs, int64_t pitch, int data_planes
 
 cdef inline void join_exactly(const int64_t* limbs, int64_t pitch, int planes, int exponent, const double* held,
                               int64_t n, bint to_odd, double* sums) noexcept nogil:
-    """Rounds n <= JOINED sums of limbs and finite doubles once. The limbs are copied into planes that span both."""
+    """Writes n <= JOINED sums of a column of limbs and a finite double from `held`, each rounded once.
+
+    The limbs are copied into planes that span the exponents of both, and the doubles are added there.
+    """
     cdef int64_t joined[JOINED_PLANES][JOINED]
     cdef int64_t addends[2][JOINED]
     cdef uint32_t cells[JOINED]
@@ -110,7 +117,7 @@ cdef inline void join_exactly(const int64_t* limbs, int64_t pitch, int planes, i
     cdef int64_t i
     cdef int plane, below = 0
     scan_exponents(held, n, &biased)
-    form.lowest, form.highest = exponent - LEAST_EXPONENT, 0
+    form.lowest, form.highest = exponent - LEAST_DOUBLE_EXPONENT, 0
     if biased.low <= biased.high:
         below = ceil_div(max(form.lowest - max(biased.low - 1, 0), 0), 32)
         form.lowest -= 32 * below
@@ -128,7 +135,7 @@ cdef inline void join_exactly(const int64_t* limbs, int64_t pitch, int planes, i
             if add_to_limb(<int64_t*>joined + cells[i] + plane * JOINED, addends[plane][i], JOINED,
                            joined[form.data_planes]):
                 planes = form.data_planes + CARRY_PLANES
-    round_limbs(<const int64_t*>joined, JOINED, planes, form.lowest + LEAST_EXPONENT, n, to_odd, sums)
+    round_limbs(<const int64_t*>joined, JOINED, planes, form.lowest + LEAST_DOUBLE_EXPONENT, n, to_odd, sums)
 
 
 cdef inline never_inlined add_limbs_to_floats(const int64_t* limbs, int64_t pitch, int planes, const LimbFormat* form,

@@ -10,7 +10,7 @@ from cannops._ext.core.operands cimport operand_of, size_of
 from cannops._ext.core.structs cimport SparseBincountTilingData
 from cannops._ext.core.walk cimport MAX_AXES
 
-cdef struct Axes:  # Those of the values and of the weights, from the last. The columns point into them.
+cdef struct Axes:  # Storage for the axes of the values and of the weights, innermost first. Columns point into it.
     Step steps[2][MAX_AXES]
 
 
@@ -22,7 +22,7 @@ cdef inline Column column_of(cnp.ndarray array) noexcept:
 
 
 cdef inline Column flat_column(cnp.ndarray array, int first_axis, int end_axis, Step* steps) noexcept:
-    """Returns the column that runs through these axes in C order. `steps` gets them, as few as can be."""
+    """Returns the column that runs through these axes in C order. It merges what axes it can, into `steps`."""
     cdef int axis, rank = 0
     steps[0] = Step(1, cnp.PyArray_ITEMSIZE(array))
     for axis in range(end_axis - 1, first_axis - 1, -1):
@@ -61,7 +61,7 @@ cdef inline Indices indices_of(cnp.ndarray array) noexcept:
 
 
 cdef inline void count_input(BincountJob* job, cnp.ndarray array) noexcept:
-    """Lets the job take as much scratch memory as this input has."""
+    """Raises the job's limit on scratch memory by the size of this input."""
     job.scratch_limit += size_of(array) * cnp.PyArray_ITEMSIZE(array)
 
 
@@ -72,7 +72,7 @@ cdef inline void take_values(BincountJob* job, cnp.ndarray values) noexcept:
 
 
 cdef inline void flatten_weights(BincountJob* job, Axes* axes, cnp.ndarray weights, int entry_rank) noexcept:
-    """Leads the weights' column through all their axes, of which the first `entry_rank` are those of the values."""
+    """Makes the weights' column run through all their axes, of which the first `entry_rank` are the values'."""
     cdef Step* steps = axes.steps[1]
     cdef Column entries = flat_column(weights, 0, entry_rank, steps)
     cdef Column components = flat_column(weights, entry_rank, weights.ndim, steps)
@@ -86,7 +86,10 @@ cdef inline Groups groups_of(int64_t width) noexcept:
 
 cdef inline void add_leading_axes(BincountJob* job, Axes* axes, cnp.ndarray values, cnp.ndarray weights,
                                   bint may_transpose) noexcept:
-    """Leads the columns through the axes before the counted one, which it makes as few as can be."""
+    """Makes the columns run through the axes before the counted one too, merging what axes it can.
+
+    With `may_transpose`, it marks the job as transposed if rows are closer in memory than a row's entries are.
+    """
     cdef Column* columns[2]
     cdef Step* last
     cdef int axis, k, rank = 0, count = 1 if weights is None else 2
@@ -116,7 +119,7 @@ cdef inline void add_leading_axes(BincountJob* job, Axes* axes, cnp.ndarray valu
 
 
 cdef inline bint take_listed_rows(BincountJob* job, cnp.ndarray rows, cnp.ndarray row_starts) noexcept:
-    """Takes the rows from whichever array is given, and returns whether one was."""
+    """Takes the entries' rows from `rows` or `row_starts`, and returns False if both are None."""
     if rows is not None:
         job.row_source, job.rows = LISTED, column_of(rows)
         job.rows.stride *= job.tiling.indices_col_num if job.tiling.num_values > 1 else 1
@@ -128,7 +131,7 @@ cdef inline bint take_listed_rows(BincountJob* job, cnp.ndarray rows, cnp.ndarra
 
 cdef inline void take_entries_in_order(BincountJob* job, Axes* axes, cnp.ndarray values, cnp.ndarray rows,
                                        cnp.ndarray row_starts, int64_t row_count) noexcept:
-    """Takes the values in C order, with their rows. If there is only one, it has all of them."""
+    """Gives the job its values, in C order, and their rows. If there is only one row, it has all the values."""
     take_values(job, values)
     job.row_count = row_count
     if take_listed_rows(job, rows, row_starts):

@@ -51,7 +51,10 @@ cdef inline const char* entry_address(const Column* column, int64_t entry) noexc
 
 
 cdef inline void interleave(Column* column, int64_t first_run, int64_t runs) noexcept nogil:
-    """Makes a column take one entry from each of `runs` runs in turn. They must lie along its first outer axis."""
+    """Makes a column take one entry from each of `runs` runs in turn. They must lie along its first outer axis.
+
+    One such turn through the runs is a *round*.
+    """
     if column.outer_rank == 0:  # It is absent, or the same weight throughout.
         return
     column.operand.data = <char*>run_address(column, first_run)
@@ -70,6 +73,7 @@ cdef inline const char* packed_entries(const Column* column, int64_t start, int6
 
 
 cdef inline void gather(const Column* column, int64_t start, int64_t n, char* to) noexcept nogil:
+    """Copies n entries into packed memory, with their bytes as they are."""
     cdef int64_t runs, count, item = column.operand.item
     while n:
         count, runs = n, 1

@@ -1,7 +1,8 @@
 # Bincount, step 1: from blocks of entries to keys, which are 32-bit offsets into a window of bins.
 #
 # Each value and row is read once and checked in a private buffer, so an input that another thread changes
-# can alter the result but never an address.
+# can alter the result but never an address. An entry outside the window gets the key `dump`, which the caller
+# chooses above all others, and whose cell is never stored.
 
 cimport numpy as cnp
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -17,7 +18,8 @@ from cannops._ext.core.numbers cimport I16, I32, I64, I8, U16, U32, U64, U8, Kin
 cdef enum:
     AHEAD = 512  # So many entries lie between an addition and its prefetch.
     STEP = 32  # So many entries lie between prefetches.
-    RECIPROCAL_BITS = 20  # With these, multiplying by a reciprocal divides an index into a block exactly.
+    RECIPROCAL_BITS = 20  # With so many, multiplying by a reciprocal divides any index within a block exactly.
+    ROWS_AT_ONCE = 8  # spell_out_rows writes so many at a time, and so may pass the end by fewer than this.
 
 
 cdef inline Lookahead look_from(const BincountJob* job, const Window* window, int64_t start) noexcept nogil:
@@ -35,6 +37,7 @@ cdef inline Lookahead look_from(const BincountJob* job, const Window* window, in
 
 cdef inline int offsets_within(const integer* numbers, int step, int64_t n, int64_t first, int64_t count,
                                uint32_t dump, uint32_t* offsets) noexcept nogil:
+    """Does the work of read_offsets, on n integers that lie `step` items apart."""
     cdef uint64_t wide, wide_bound = 0
     cdef uint32_t offset, inside, largest = 0, signs = 0
     cdef bint has_sign = <integer>-1 < 0
@@ -66,13 +69,16 @@ cdef inline int offsets_within(const integer* numbers, int step, int64_t n, int6
 
 
 cdef inline bint lists_matrix_rows(const Column* column) noexcept nogil:
-    """Tells whether it is every other int64, as in the indices of a sparse matrix."""
+    """Tells whether a column is every other int64, as the rows are in the indices of a sparse matrix."""
     return column.operand.kind == I64 and column.stride == 16 and column.operand.usable and not column.outer_rank
 
 
 cdef inline int read_offsets(const Column* column, int64_t start, int64_t n, int64_t first, int64_t count,
                              uint32_t dump, uint32_t* offsets) noexcept nogil:
-    """Writes each number less `first`, or `dump` if that is not in [0, count). Returns its findings."""
+    """Writes each of n <= BLOCK numbers minus `first`, or `dump` where that is not in [0, count).
+
+    Returns the findings VALUE_OUTSIDE and NEGATIVE_VALUE, where they apply.
+    """
     cdef uint64_t buffer[BLOCK]
     cdef const char* run
     cdef Kind kind = column.operand.kind
@@ -112,7 +118,7 @@ cdef inline int64_t row_start(const BincountJob* job, int64_t row, int64_t low, 
         return row * job.values.run
     if job.row_source == OFFSETS:
         return index_at(job.row_starts, row)
-    while row and low < high:
+    while row != 0 and low < high:  # Row 0 begins at `low`, and needs no search.
         middle = low + (high - low) // 2
         if listed_row(job, middle) < row:
             low = middle + 1
@@ -142,7 +148,7 @@ cdef inline int64_t row_end(const BincountJob* job, int64_t row) noexcept nogil:
 
 cdef inline void spell_out_rows(const BincountJob* job, const Window* window, int64_t start, int64_t n,
                                 uint32_t dump, uint32_t* rows) noexcept nogil:
-    """Writes consecutive rows as read_offsets writes listed ones. It may write 8 more than n."""
+    """Writes each entry's row within the window, or `dump`, where rows are consecutive."""
     cdef int64_t row = row_of(job, start)
     cdef int64_t i, end, done = 0
     cdef uint32_t offset
@@ -150,16 +156,16 @@ cdef inline void spell_out_rows(const BincountJob* job, const Window* window, in
         end = min(row_end(job, row) - start, n)
         offset = row - window.first_row if 0 <= row - window.first_row < window.rows else dump
         while done < end:
-            for i in range(8):
+            for i in range(ROWS_AT_ONCE):
                 rows[done + i] = offset
-            done += 8
+            done += ROWS_AT_ONCE
         done = end
         row += 1
 
 
 cdef inline int64_t common_row(const BincountJob* job, const Window* window, int64_t start,
                                int64_t n) noexcept nogil:
-    """Returns the window's row of all n entries, where they share one and that is quick to see. Otherwise -1."""
+    """Returns the row within the window that all n entries share, or -1 if there is none or it is slow to tell."""
     cdef const int64_t* pairs
     cdef int64_t i, row, differences = 0
     if job.row_source == ONE_ROW:
@@ -192,7 +198,7 @@ cdef inline void interleave_rows(const Window* window, int64_t start, int64_t n,
 cdef inline int read_keys(const BincountJob* job, const Window* window, int64_t start, int64_t n, uint32_t dump,
                           uint32_t* keys) noexcept nogil:
     """Writes the keys of n <= BLOCK entries, and `dump` for those outside the window. Returns its findings."""
-    cdef uint32_t rows[BLOCK + 8]
+    cdef uint32_t rows[BLOCK + ROWS_AT_ONCE]
     cdef uint32_t key, columns = window.columns
     cdef int64_t i, row = common_row(job, window, start, n)
     cdef int findings = read_offsets(&window.values, start, n, window.first_column, columns, dump, keys)

@@ -1,7 +1,7 @@
 # Group sums: each entry adds a vector of weights to the vector of sums in its bin.
 #
 # A table keeps a strip of components for each bin, side by side. So rounded sums are plain vector additions, which
-# keep the order of the entries in each component. Exact sums give each component a key, and go the way of all others.
+# keep the order of the entries in each component. Exact sums give each component a key, and are added like scalars.
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -47,7 +47,7 @@ cdef inline always_inlined add_line(real* sums, const real* weights) noexcept no
 
 
 cdef inline always_inlined add_two(real* sums, const real* weights) noexcept nogil:
-    """Reading all before writing any lets the compiler use one vector, here and in add_four."""
+    """Adds two weights. Reading all before writing any lets the compiler use one vector, here and in add_four."""
     sums[0], sums[1] = sums[0] + weights[0], sums[1] + weights[1]
 
 
@@ -59,6 +59,7 @@ cdef inline always_inlined add_four(real* sums, const real* weights) noexcept no
 
 cdef inline always_inlined add_rows_of(real* cells, int64_t strip, const uint32_t* keys, int64_t n, Vectors vectors,
                                        int64_t length) noexcept nogil:
+    """Is the loop of add_rows, for a `length` that may be a constant."""
     cdef int64_t i, k, done, per_line = CACHE_LINE // sizeof(real), lines = length // per_line
     cdef int64_t ahead = 1 + BYTES_AHEAD // (length * sizeof(real))
     cdef const real* weights
@@ -134,6 +135,7 @@ cdef inline void add_tile(const BincountJob* job, Table* table, const uint32_t* 
 
 
 cdef inline bint has_packed_vectors(const BincountJob* job) noexcept nogil:
+    """Tells whether each entry's strip of weights is a packed, native run."""
     return (
         job.groups.is_matrix and job.weights.operand.usable and not job.weights.boolean
         and (job.weights.stride == job.weights.operand.item or job.groups.strip == 1)
@@ -173,6 +175,7 @@ cdef inline const char* fetch_tile(const BincountJob* job, int64_t first, const 
 
 cdef inline void add_in_tiles(const BincountJob* job, Table* table, const uint32_t* keys, int64_t first,
                               const uint64_t* entries, int64_t n) noexcept nogil:
+    """Does the work of add_vectors for weights that must first be copied or converted, TILE_BYTES at a time."""
     cdef uint64_t buffer[TILE_BYTES >> 3]
     cdef const char* tile = <const char*>buffer
     cdef int64_t done, count, length, component = 0

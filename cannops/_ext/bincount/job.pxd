@@ -13,7 +13,11 @@ cdef enum:
     LONG_RUN = 128  # Runs of so many entries repay blocks of their own.
 
 cdef enum Cell:  # What a table keeps for a bin.
-    COUNT, MARK, FLOAT_SUM, DOUBLE_SUM, LIMBS
+    COUNT  # A uint32 counts the entries.
+    MARK  # A uint32 is non-zero if the bin has any entry, for binary output.
+    FLOAT_SUM
+    DOUBLE_SUM
+    LIMBS  # The sum is exact, as in limbs.pxd.
 
 cdef enum RowSource:
     ONE_ROW
@@ -21,7 +25,7 @@ cdef enum RowSource:
     EQUAL  # The rows are consecutive and of one length.
     OFFSETS  # The rows are consecutive, and start where `row_starts` says, as in CSR.
 
-cdef enum:  # Findings are the bits by which a thread reports what it has come across.
+cdef enum:  # *Findings* are these bits, by which a thread reports bad entries and results that do not fit.
     NEGATIVE_VALUE = 1
     ROW_OUTSIDE = 2
     VALUE_OUTSIDE = 4
@@ -51,7 +55,7 @@ cdef struct BincountJob:
     bint fitting  # `size` is only a guess, and the result will end at the largest value.
     Cell cell
     LimbFormat form
-    bint ordered
+    bint ordered  # Each bin must add its weights in input order.
     bint interruptible
     Operand out  # It starts as zeros, unless the job accumulates.
     bint accumulates
@@ -76,6 +80,7 @@ cdef inline int cell_bytes(Cell cell) noexcept nogil:
 
 
 cdef inline int planes_in_use(const BincountJob* job, bint carried) noexcept nogil:
+    """Returns how many planes of a table may be non-zero, given whether any limb has carried."""
     if job.cell != LIMBS:
         return 1
     return job.form.data_planes + (EXTRA_PLANES if job.form.nonfinite else CARRY_PLANES if carried else 0)
@@ -91,12 +96,12 @@ cdef inline bint has_groups(const BincountJob* job) noexcept nogil:
 
 
 cdef inline bint is_seeded(const BincountJob* job) noexcept nogil:
-    """Tells whether the sums go on from `out`. Exact ones take it in at the end instead."""
+    """Tells whether the cells start from what `out` holds. Counts and exact sums add that at the end instead."""
     return job.accumulates and (job.cell == FLOAT_SUM or job.cell == DOUBLE_SUM)
 
 
 cdef inline int64_t payload_bytes(const BincountJob* job) noexcept nogil:
-    """Returns what PARTITION keeps beside an entry's key: its weight, or its number if it has a vector of them."""
+    """Returns the size of what PARTITION keeps beside a key: the weight, or for a vector the entry's index."""
     if has_groups(job):
         return 4 if job.tiling.num_values < job.tuning.count_limit else 8
     return weight_bytes(job)
@@ -107,6 +112,7 @@ cdef inline int64_t window_bins(const Window* window) noexcept nogil:
 
 
 cdef inline int64_t first_bin(const BincountJob* job, const Window* window) noexcept nogil:
+    """Returns the index of the window's first bin in the flattened result."""
     return window.first_row * job.size + window.first_column
 
 
@@ -136,7 +142,7 @@ cdef inline int64_t run_end(const BincountJob* job, const Window* window, int64_
 
 cdef inline int64_t block_end(const BincountJob* job, const Window* window, int64_t start,
                               int64_t stop) noexcept nogil:
-    """Returns where the block from `start` on ends. It has whole interleaved rounds, so that the next starts one."""
+    """Returns where the block that begins at `start` ends. It does not cut a short interleaved round in two."""
     cdef int64_t end = start + <int64_t>BLOCK
     if window.interleaved and window.rows < LONG_RUN:
         end -= end % window.rows

@@ -49,50 +49,50 @@ cdef enum:
     SCRATCH_ALLOWANCE = 52 << 20  # A job may take so many bytes beyond the size of its inputs. The promise is 64 MiB.
     WINDOW_GRAINS = 2  # A window of a few long rows has at least so many grains for each thread.
     FITTING_ENTRIES = 1 << 15  # From so many values on, a scan for the largest costs more than a guess.
-    FITTING_BINS = 1 << 12  # For fewer values, a result of more bins is not small.
+    FITTING_BINS = 1 << 12  # After such a scan, a result of more bins is left to the caller to allocate.
     FITTING_HEADROOM = 2  # A guessed size is so many times the largest sampled value.
     FITTING_ENTRIES_PER_BIN = 16  # With fewer, a scan of the values costs less than the bins that are guessed.
 
-cdef int8_t ONE = 1
+cdef int8_t ONE = 1  # It is every entry's weight when there are too many entries for 32-bit counts.
 cdef Tuning DEFAULT_TUNING = Tuning()
 
 
-cdef void start_counting(Counting* run, const BincountJob* job, const Window* window, bint rows_in_order) noexcept:
-    run.job, run.window = job, window[0]
-    run.schedule = choose_schedule(job, window, rows_in_order)
+cdef void start_counting(Counting* counting, const BincountJob* job, const Window* window, bint rows_in_order) noexcept:
+    counting.job, counting.window = job, window[0]
+    counting.schedule = choose_schedule(job, window, rows_in_order)
     if job.outcome:
-        job.outcome[0] = Outcome(run.schedule.strategy, run.schedule.parts)
+        job.outcome[0] = Outcome(counting.schedule.strategy, counting.schedule.parts)
 
 
 cdef void clear_some_bins(void* context, int64_t task, Worker* _worker) noexcept nogil:
-    cdef const Counting* run = <const Counting*>context
-    cdef int64_t item = run.job.out.item * run.job.groups.width
-    cdef int64_t start = part_start(window_bins(&run.window), run.tasks, task)
-    cdef int64_t stop = part_start(window_bins(&run.window), run.tasks, task + 1)
-    memset(run.job.out.data + (first_bin(run.job, &run.window) + start) * item, 0, (stop - start) * item)
+    cdef const Counting* counting = <const Counting*>context
+    cdef int64_t item = counting.job.out.item * counting.job.groups.width
+    cdef int64_t start = part_start(window_bins(&counting.window), counting.tasks, task)
+    cdef int64_t stop = part_start(window_bins(&counting.window), counting.tasks, task + 1)
+    memset(counting.job.out.data + (first_bin(counting.job, &counting.window) + start) * item, 0, (stop - start) * item)
 
 
 cdef int count_window(const BincountJob* job, const Window* window, bint rows_in_order) except -1:
     """Fills the window's bins, and returns its findings."""
     cdef list owner = []
     cdef SmallScratch small
-    cdef Counting run
-    start_counting(&run, job, window, rows_in_order)
-    make_tables(&run, owner, &small)
-    if run.schedule.strategy == PARTITION:
-        count_by_partition(&run, owner)
-        return findings_of(&run)
+    cdef Counting counting
+    start_counting(&counting, job, window, rows_in_order)
+    make_tables(&counting, owner, &small)
+    if counting.schedule.strategy == PARTITION:
+        count_by_partition(&counting, owner)
+        return findings_of(&counting)
     with nogil:
-        if run.schedule.strategy == PRIVATE:
-            fill_private_tables(&run)
-            sum_private_tables(&run)
+        if counting.schedule.strategy == PRIVATE:
+            fill_private_tables(&counting)
+            sum_private_tables(&counting)
         else:
-            count_by_rows(&run)
-    if run.schedule.strategy == PRIVATE or not findings_of(&run) & ROW_OUTSIDE:
-        return findings_of(&run)
+            count_by_rows(&counting)
+    if counting.schedule.strategy == PRIVATE or not findings_of(&counting) & ROW_OUTSIDE:
+        return findings_of(&counting)
     del owner[:]  # The rows were not sorted after all.
     with nogil:
-        share_out(clear_some_bins, &run, run.tasks, run.schedule.threads, job.interruptible)
+        share_out(clear_some_bins, &counting, counting.tasks, counting.schedule.threads, job.interruptible)
     return count_window(job, window, False)
 
 
@@ -106,7 +106,10 @@ cdef int64_t window_count(const BincountJob* job, int64_t most_rows) noexcept:
 
 
 cdef int count_strip(const BincountJob* job) except -1:
-    """Returns its findings. With several windows, ROW_OUTSIDE may be about a row of another window."""
+    """Counts the current strip of components, a window at a time, and returns the findings.
+
+    With several windows, ROW_OUTSIDE may be about a valid row of another window.
+    """
     cdef Window window
     cdef int64_t entries = job.tiling.num_values, columns = min(job.size, job.tuning.window_bins)
     cdef int64_t count, index, row, end_row, start = 0, stop = entries
@@ -132,7 +135,7 @@ cdef int count_strip(const BincountJob* job) except -1:
 
 
 cdef int run_bincount(BincountJob* job) except -1:
-    """Returns its findings."""
+    """Runs a complete job, in place or a strip at a time, and returns the findings."""
     cdef Groups* groups = &job.groups
     cdef int64_t strip
     cdef int findings = 0
@@ -163,7 +166,10 @@ cdef void start_job(BincountJob* job, Tuning tuning) noexcept:
 
 
 cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights, Summation summation) except -1:
-    """Fills in the columns, along the arrays' last axis, and the cell. The job has its bins and its result's kind."""
+    """Gives the job its columns, along the arrays' last axis, and picks its cell.
+
+    The job must already have its bins and its result's kind.
+    """
     cdef Extremes exponents
     cdef Kind kind
     take_values(job, values)
@@ -193,6 +199,7 @@ cdef int take_entries(BincountJob* job, cnp.ndarray values, cnp.ndarray weights,
 
 
 cdef int verdicts(int findings) noexcept:
+    """Turns findings into the bits of a Verdict."""
     cdef int invalid = MAY_HAVE_INVALID_ENTRIES if findings & (NEGATIVE_VALUE | ROW_OUTSIDE) else 0
     return invalid | (OVERFLOWED if findings & OVERFLOW else 0)
 
@@ -299,7 +306,7 @@ cdef cnp.ndarray count_after_guess(BincountJob* job, cnp.ndarray values, cnp.nda
     """Does bincount_fitting's work in one pass, with tables for more bins than samples of the values need."""
     cdef list owner = []
     cdef SmallScratch small
-    cdef Counting run
+    cdef Counting counting
     cdef Window window
     cdef cnp.npy_intp length = job.size
     cdef int k
@@ -309,21 +316,21 @@ cdef cnp.ndarray count_after_guess(BincountJob* job, cnp.ndarray values, cnp.nda
     take_entries(job, values, weights, summation)
     place_window(job, &window, 0, 1, 0, job.tiling.num_values)
     window.first_column, window.columns = 0, job.size
-    start_counting(&run, job, &window, False)
-    if run.schedule.strategy != PRIVATE:
+    start_counting(&counting, job, &window, False)
+    if counting.schedule.strategy != PRIVATE:
         return None
-    make_tables(&run, owner, &small)
+    make_tables(&counting, owner, &small)
     with nogil:
-        fill_private_tables(&run)
-    if findings_of(&run):
+        fill_private_tables(&counting)
+    if findings_of(&counting):
         return None
-    for k in range(run.schedule.threads):
-        length = max(length, <cnp.npy_intp>run.tables[k].reach)
+    for k in range(counting.schedule.threads):
+        length = max(length, <cnp.npy_intp>counting.tables[k].reach)
     cdef cnp.ndarray out = cnp.PyArray_EMPTY(1, &length, dtype.type_num, 0)
-    job.out, run.window.columns = operand_of(out), length
+    job.out, counting.window.columns = operand_of(out), length
     with nogil:
-        sum_private_tables(&run)
-    return None if findings_of(&run) & OVERFLOW else out
+        sum_private_tables(&counting)
+    return None if findings_of(&counting) & OVERFLOW else out
 
 
 def bincount_fitting(cnp.ndarray values not None, cnp.ndarray weights, cnp.dtype dtype not None,
@@ -351,6 +358,7 @@ cdef void start_totals_job(BincountJob* job, cnp.ndarray totals, cnp.dtype wides
 
 
 def totals_planes(cnp.dtype widest not None):
+    """Returns how many planes an accumulator needs for weights that the dtype `widest` can hold."""
     cdef LimbFormat form = totals_format(widest)
     return form.data_planes + (EXTRA_PLANES if form.nonfinite else CARRY_PLANES)
 

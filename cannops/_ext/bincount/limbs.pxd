@@ -19,7 +19,11 @@ from cannops._ext.extremes.scan cimport Extremes
 
 cdef enum:
     CARRY_PLANES = 2
-    EXTRA_PLANES = 4
+    EXTRA_PLANES = 4  # These are the carry planes and the two that count infinities.
+    LEAST_FLOAT_EXPONENT = -149  # The last bit of a subnormal is 2 to this power.
+    LEAST_DOUBLE_EXPONENT = -1074
+    GREATEST_BIASED_FLOAT = 254  # No finite value has a larger exponent field.
+    GREATEST_BIASED_DOUBLE = 2046
 
 cdef struct LimbFormat:
     int lowest  # The bit of plane 0's unit, counted from the last bit of a subnormal.
@@ -36,17 +40,23 @@ cdef inline LimbFormat limb_format(Kind kind, Extremes exponents) noexcept nogil
         return LimbFormat(0, 0, 0, 2 if kind == U64 else 1, False)
     highest = max(exponents.high - 1, 0)
     lowest = min(max(exponents.low - 1, 0), highest)
-    return LimbFormat(lowest, highest - lowest, lowest - (1074 if kind == F64 else 149),
+    return LimbFormat(lowest, highest - lowest,
+                      lowest - (-LEAST_DOUBLE_EXPONENT if kind == F64 else -LEAST_FLOAT_EXPONENT),
                       (highest - lowest) // 32 + (2 if kind == F64 else 1), exponents.nonfinite)
 
 
 cdef inline Extremes any_exponents(Kind kind) noexcept nogil:
-    return Extremes(0, 2046 if kind == F64 else 254, not is_integer(kind))
+    """Returns the range of exponents to assume for weights that have not been scanned."""
+    return Extremes(0, GREATEST_BIASED_DOUBLE if kind == F64 else GREATEST_BIASED_FLOAT, not is_integer(kind))
 
 
 cdef inline bint split_floats(const real* weights, int64_t n, LimbFormat form, uint32_t pitch, uint32_t* keys,
                               int64_t* addends, int64_t* upper_addends) noexcept nogil:
-    """Moves each key to its weight's plane. Returns False if a weight is not finite; that adds any amount."""
+    """Turns n weights into addends for limbs, and moves each key to its weight's plane, `pitch` cells a plane.
+
+    A double also has an upper addend, for the next plane. Returns False if a weight is not finite; its addends are then
+    meaningless.
+    """
     cdef int32_t biased, place, significand, minus, greatest = 0, special = 0xff if sizeof(real) == 4 else 0x7ff
     cdef uint64_t bits, wide, negative, shift
     cdef int64_t i
@@ -75,6 +85,7 @@ cdef inline bint split_floats(const real* weights, int64_t n, LimbFormat form, u
 
 cdef inline void count_nonfinite(const real* weights, const uint32_t* keys, int64_t n, uint32_t pitch,
                                  int64_t* positive) noexcept nogil:
+    """Counts +infinities in the plane at `positive`, -infinities in the next, and NaNs in both."""
     cdef int64_t i
     for i in range(n):
         if not isfinite(weights[i]):
@@ -107,6 +118,7 @@ cdef inline bint add_to_limb(int64_t* limb, int64_t addend, int64_t pitch, const
 
 
 cdef inline double rounded_sum(double big, double small, bint to_odd) noexcept nogil:
+    """Returns big + small, rounded to nearest even or to odd. It needs |big| >= |small|, or big = 0."""
     cdef double total = big + small
     cdef double error = small - (total - big)
     cdef uint64_t nudge = double_bits(bits_double(to_odd) if error != 0 else 0.0)
@@ -137,6 +149,7 @@ cdef struct Digits:
 
 
 cdef inline void push_digit(Digits* sums, int64_t i, double digit, double root_of_unit) noexcept nogil:
+    """Takes the next higher digit of sum i, and notes the top three digits if it is not 0."""
     # Arithmetic in place of selects, which compilers turn into slow masked stores. All of it is exact.
     cdef double recent = sums.recent[i], older = sums.older[i], keep = 1.0 - min(fabs(digit), 1.0)
     sums.first[i] = multiply_add(keep, sums.first[i], digit)
@@ -180,7 +193,7 @@ cdef inline void round_limbs(const int64_t* limbs, int64_t pitch, int planes, in
 
 cdef inline bint store_limbs(const int64_t* limbs, int64_t pitch, int planes, const LimbFormat* form, int64_t n,
                              Kind kind, char* out) noexcept nogil:
-    """Stores n <= GROUP sums whose planes from `planes` up are 0. False if one does not fit an integer kind."""
+    """Stores n <= GROUP sums whose planes from `planes` up are 0. Returns False if an integer does not fit."""
     cdef double sums[GROUP]
     cdef uint32_t low[GROUP]
     cdef uint32_t high[GROUP]

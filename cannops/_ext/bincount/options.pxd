@@ -3,7 +3,10 @@
 from libc.stdint cimport int64_t
 
 cpdef enum Summation:
-    ANY_ORDER, IN_ORDER, EXACT, BINARY
+    ANY_ORDER  # Floats are added in whatever order is fastest.
+    IN_ORDER  # Each bin adds its floats in input order.
+    EXACT  # Each sum is exact until it is rounded, once.
+    BINARY  # A bin is 1 if it has any entry.
 
 cpdef enum Strategy:
     AUTOMATIC

@@ -9,12 +9,15 @@ from cannops._ext.bincount.job cimport LIMBS, BincountJob, has_groups
 from cannops._ext.core.numbers cimport F32, F64, real
 
 cdef enum:
-    PAIR = 2
+    PAIR = 2  # A bin with more entries is crowded.
     FEW_PLANES = 3  # With so few, a bin that needs no limbs saves little.
 
 
 cdef inline int64_t most_entries_for_pairs(const BincountJob* job, int64_t bins) noexcept nogil:
-    """Returns up to how many entries it pays to add pairs. It is 0 unless sums start at 0, in the weights' type."""
+    """Returns the most entries in a range of `bins` bins for which add_pairs is faster than limbs alone.
+
+    It is 0 unless the sums start at 0 and have the weights' own type, since a float addition is otherwise not enough.
+    """
     if job.cell != LIMBS or job.form.data_planes == 1 or job.accumulates or job.totals.limbs or has_groups(job):
         return 0
     if job.out.kind != job.weights.operand.kind or job.out.kind not in (F32, F64):
@@ -22,7 +25,7 @@ cdef inline int64_t most_entries_for_pairs(const BincountJob* job, int64_t bins)
     return bins * 3 // 2 if job.form.data_planes <= FEW_PLANES else bins * 3
 
 
-cdef inline int64_t add_and_keep(real* results, const uint32_t* entry_counts, uint32_t* keys, const real* weights,
+cdef inline int64_t add_pairs_of(real* results, const uint32_t* entry_counts, uint32_t* keys, const real* weights,
                                  int64_t n, real* kept) noexcept nogil:
     cdef int64_t i, count = 0
     cdef uint32_t key
@@ -36,10 +39,11 @@ cdef inline int64_t add_and_keep(real* results, const uint32_t* entry_counts, ui
 
 cdef inline int64_t add_pairs(const BincountJob* job, int64_t first, const uint32_t* entry_counts, uint32_t* keys,
                               const char* weights, int64_t n, uint64_t* kept) noexcept nogil:
-    """Adds n entries to the results from `first` on. Leaves those of crowded bins in `keys` and `kept`.
+    """Adds n entries straight to the results from `first` on, and returns how many belong to crowded bins.
 
-    Returns how many it leaves.
+    It moves the keys of those to the front of `keys` and copies their weights to `kept`, for the caller to sum in
+    limbs.
     """
     if job.out.kind == F32:
-        return add_and_keep(<float*>job.out.data + first, entry_counts, keys, <const float*>weights, n, <float*>kept)
-    return add_and_keep(<double*>job.out.data + first, entry_counts, keys, <const double*>weights, n, <double*>kept)
+        return add_pairs_of(<float*>job.out.data + first, entry_counts, keys, <const float*>weights, n, <float*>kept)
+    return add_pairs_of(<double*>job.out.data + first, entry_counts, keys, <const double*>weights, n, <double*>kept)

@@ -1,6 +1,6 @@
 # Bincount's PARTITION strategy. Each thread distributes its part of the entries to a bucket for each range of
 # bins. A bucket is a list of chunks, which needs no counting pass. Each range then reads its buckets part by part,
-# and so in input order. An entry with a vector of weights leaves them where they are, and brings its number.
+# and so in input order. An entry's *payload* is its weight, or its index if it has a vector of weights.
 
 from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memset
@@ -12,7 +12,7 @@ from cannops._ext.bincount.job cimport (
 )
 from cannops._ext.bincount.pairs cimport add_pairs, most_entries_for_pairs
 from cannops._ext.bincount.pattern cimport keys_of
-from cannops._ext.bincount.results cimport flush_own, seed
+from cannops._ext.bincount.results cimport flush_table, seed
 from cannops._ext.bincount.schedule cimport (
     CURSOR_BYTES, KEY_BYTES, LEDGER_BYTES, LINK_BYTES, SPARSE, Schedule, has_wide_bins,
 )
@@ -30,20 +30,21 @@ cdef struct Buckets:  # One part's entries. Range r begins in chunk r; the last 
     int64_t used_chunks
 
 cdef struct Partition:
-    Counting* run
+    Counting* counting
     Buckets* part_buckets
     int parts
     int64_t ranges
     int range_bits, chunk_bits
-    uint32_t* ledgers  # Each thread has three numbers for each bin of a range. The first are zero between uses.
+    uint32_t* ledgers  # Each thread has the arrays cell_numbers, places and entry_counts of count_range here.
 
-cdef struct Reading:  # A run of n entries of a range, which is read in input order.
+cdef struct Reading:  # A position in a range's buckets: the n entries from `start` on are the current ones.
     const Buckets* buckets
     int64_t bin_range, chunk, start, n
 
 
 cdef inline void distribute(const word* weights, bint weighted, const uint32_t* keys, int64_t n,
                             const Partition* partition, Buckets* buckets) noexcept nogil:
+    """Appends n entries to the buckets of their ranges, and opens a new chunk for each bucket that fills one."""
     cdef uint16_t* bucket_keys = buckets.keys
     cdef word* bucket_weights = <word*>buckets.weights
     cdef int64_t* cursors = buckets.cursors
@@ -66,6 +67,7 @@ cdef inline void distribute(const word* weights, bint weighted, const uint32_t* 
 
 cdef inline const char* payloads(const BincountJob* job, const Window* window, int64_t start, int64_t n,
                                  uint64_t* buffer) noexcept nogil:
+    """Returns the payloads of n entries as a packed run."""
     cdef int64_t i
     if not has_groups(job):
         return fetch(&window.weights, start, n, buffer)
@@ -79,9 +81,10 @@ cdef inline const char* payloads(const BincountJob* job, const Window* window, i
 
 
 cdef inline void distribute_part(void* context, int64_t part, Worker* worker) noexcept nogil:
+    """Is the first pass's task: it sorts one part of the window's entries into that part's buckets."""
     cdef const Partition* partition = <const Partition*>context
-    cdef const BincountJob* job = partition.run.job
-    cdef const Window* window = &partition.run.window
+    cdef const BincountJob* job = partition.counting.job
+    cdef const Window* window = &partition.counting.window
     cdef Buckets buckets = partition.part_buckets[part]
     cdef uint32_t keys[BLOCK]
     cdef uint64_t buffer[BLOCK]
@@ -109,15 +112,15 @@ cdef inline void distribute_part(void* context, int64_t part, Worker* worker) no
         else:
             distribute(<const uint64_t*>weights, True, keys, n, partition, &buckets)
         start += n
-    partition.run.tables[worker.index].findings |= findings
+    partition.counting.tables[worker.index].findings |= findings
 
 
 cdef inline Reading start_reading(const Partition* partition, int64_t bin_range) noexcept nogil:
     return Reading(partition.part_buckets, bin_range, bin_range, bin_range << partition.chunk_bits, 0)
 
 
-cdef inline bint read_on(const Partition* partition, Reading* reading, int64_t most) noexcept nogil:
-    """Moves to the next run of at most `most` of the range's entries. Returns False after the last."""
+cdef inline bint read_next(const Partition* partition, Reading* reading, int64_t most) noexcept nogil:
+    """Moves to the range's next entries, at most `most` and in input order. Returns False after the last."""
     cdef int64_t cursor, start = reading.start + reading.n
     cdef int bits = partition.chunk_bits
     while reading.buckets < partition.part_buckets + partition.parts:
@@ -138,7 +141,7 @@ cdef inline int64_t range_entries(const Partition* partition, int64_t bin_range,
     """Returns the number of a range's entries, or any number above `enough` if there are more."""
     cdef Reading reading = start_reading(partition, bin_range)
     cdef int64_t entries = 0
-    while entries <= enough and read_on(partition, &reading, INT64_MAX):
+    while entries <= enough and read_next(partition, &reading, INT64_MAX):
         entries += reading.n
     return entries
 
@@ -148,22 +151,26 @@ cdef inline void count_entries_of_bins(const Partition* partition, int64_t bin_r
     cdef const uint16_t* keys
     cdef int64_t i
     memset(counts, 0, sizeof(uint32_t) << partition.range_bits)
-    while read_on(partition, &reading, INT64_MAX):
+    while read_next(partition, &reading, INT64_MAX):
         keys = reading.buckets.keys + reading.start
         for i in range(reading.n):
             counts[keys[i]] += 1
 
 
-cdef inline uint32_t renumber(uint32_t* keys, int64_t n, uint32_t* numbers, uint32_t* places,
+cdef inline uint32_t renumber(uint32_t* keys, int64_t n, uint32_t* cell_numbers, uint32_t* places,
                               uint32_t hit) noexcept nogil:
-    """Gives the bins that are hit consecutive cells. Returns how many are hit so far."""
+    """Replaces n keys with consecutive cells, one for each bin that is hit. Returns how many are hit so far.
+
+    `hit` is that count before the call. cell_numbers[bin] is the bin's cell plus 1, or 0 if it has none, and
+    places[cell] is the cell's bin.
+    """
     cdef int64_t i
     for i in range(n):
-        if not numbers[keys[i]]:
+        if not cell_numbers[keys[i]]:
             places[hit] = keys[i]
             hit += 1
-            numbers[keys[i]] = hit
-        keys[i] = numbers[keys[i]] - 1
+            cell_numbers[keys[i]] = hit
+        keys[i] = cell_numbers[keys[i]] - 1
     return hit
 
 
@@ -178,63 +185,69 @@ cdef inline void add_payloads(const BincountJob* job, Table* table, uint32_t* ke
 
 
 cdef inline void count_range(const Partition* partition, int64_t bin_range, Worker* worker) noexcept nogil:
-    cdef const Counting* run = partition.run
-    cdef Table* table = &run.tables[worker.index]
+    """Adds the entries of one range in the thread's table, and empties that into the result.
+
+    Where few bins need a cell, only those get one, so that the others cost no time. It leaves cell_numbers zero.
+    """
+    cdef const Counting* counting = partition.counting
+    cdef Table* table = &counting.tables[worker.index]
     cdef Reading reading = start_reading(partition, bin_range)
     cdef uint32_t keys[BLOCK]
     cdef uint64_t crowded[BLOCK]
     cdef const char* weights
-    cdef int64_t i, n, room = run.schedule.table_bins, offset = bin_range << partition.range_bits
-    cdef uint32_t* numbers = partition.ledgers + worker.index * room * (LEDGER_BYTES // sizeof(uint32_t))
-    cdef uint32_t* places = numbers + room
-    cdef uint32_t* entry_counts = places + room
+    cdef int64_t i, n, range_bins = counting.schedule.table_bins, offset = bin_range << partition.range_bits
+    cdef uint32_t* cell_numbers = partition.ledgers + worker.index * range_bins * (LEDGER_BYTES // sizeof(uint32_t))
+    cdef uint32_t* places = cell_numbers + range_bins
+    cdef uint32_t* entry_counts = places + range_bins
     cdef uint32_t hit_before, hit = 0
-    cdef int64_t most_for_pairs = most_entries_for_pairs(run.job, room)
-    cdef int64_t entries = range_entries(partition, bin_range, max(most_for_pairs, room // SPARSE))
-    cdef bint pairs = room // (SPARSE * SPARSE) < entries <= most_for_pairs
-    cdef bint sparse = pairs or has_wide_bins(run.job) or entries <= room // SPARSE
-    cdef int64_t first = first_bin(run.job, &run.window) + offset, bins = min(room, window_bins(&run.window) - offset)
+    cdef int64_t most_for_pairs = most_entries_for_pairs(counting.job, range_bins)
+    cdef int64_t entries = range_entries(partition, bin_range, max(most_for_pairs, range_bins // SPARSE))
+    cdef bint pairs = range_bins // (SPARSE * SPARSE) < entries <= most_for_pairs
+    cdef bint sparse = pairs or has_wide_bins(counting.job) or entries <= range_bins // SPARSE
+    cdef int64_t first = first_bin(counting.job, &counting.window) + offset
+    cdef int64_t bins = min(range_bins, window_bins(&counting.window) - offset)
     if pairs:
         count_entries_of_bins(partition, bin_range, entry_counts)
     if not sparse:
-        seed(run.job, table, 0, bins, first, NULL)
-    while read_on(partition, &reading, BLOCK):
-        n, weights = reading.n, reading.buckets.weights + reading.start * payload_bytes(run.job)
+        seed(counting.job, table, 0, bins, first, NULL)
+    while read_next(partition, &reading, BLOCK):
+        n, weights = reading.n, reading.buckets.weights + reading.start * payload_bytes(counting.job)
         for i in range(n):
             keys[i] = reading.buckets.keys[reading.start + i]
         if pairs:
-            n, weights = add_pairs(run.job, first, entry_counts, keys, weights, n, crowded), <const char*>crowded
+            n, weights = add_pairs(counting.job, first, entry_counts, keys, weights, n, crowded), <const char*>crowded
         if sparse:
-            hit_before, hit = hit, renumber(keys, n, numbers, places, hit)
-            seed(run.job, table, hit_before, hit, first, places)
-        add_payloads(run.job, table, keys, weights, n)
-        if should_stop(worker, reading.n * run.job.groups.strip):
+            hit_before, hit = hit, renumber(keys, n, cell_numbers, places, hit)
+            seed(counting.job, table, hit_before, hit, first, places)
+        add_payloads(counting.job, table, keys, weights, n)
+        if should_stop(worker, reading.n * counting.job.groups.strip):
             return
-    flush_own(run.job, table, hit if sparse else bins, first, places if sparse else <uint32_t*>NULL)
+    flush_table(counting.job, table, hit if sparse else bins, first, places if sparse else <uint32_t*>NULL)
     for i in range(hit):
-        numbers[places[i]] = 0
+        cell_numbers[places[i]] = 0
 
 
 cdef inline void count_ranges(void* context, int64_t task, Worker* worker) noexcept nogil:
     cdef const Partition* partition = <const Partition*>context
-    cdef int64_t bin_range, tasks = partition.run.tasks
+    cdef int64_t bin_range, tasks = partition.counting.tasks
     for bin_range in range(part_start(partition.ranges, tasks, task), part_start(partition.ranges, tasks, task + 1)):
         count_range(partition, bin_range, worker)
-        if should_stop(worker, partition.run.schedule.table_bins):
+        if should_stop(worker, partition.counting.schedule.table_bins):
             return
 
 
-cdef inline int count_by_partition(Counting* run, list owner) except -1:
-    cdef const Schedule* schedule = &run.schedule
+cdef inline int count_by_partition(Counting* counting, list owner) except -1:
+    """Allocates the buckets, which live as long as `owner`, and runs both passes."""
+    cdef const Schedule* schedule = &counting.schedule
     cdef Partition partition
     cdef Buckets* buckets
-    cdef int64_t item = payload_bytes(run.job), chunks, slots, part_bytes
+    cdef int64_t item = payload_bytes(counting.job), chunks, slots, part_bytes
     cdef char* memory
     cdef int part
-    partition.run, partition.parts, partition.chunk_bits = run, schedule.parts, schedule.chunk_bits
+    partition.counting, partition.parts, partition.chunk_bits = counting, schedule.parts, schedule.chunk_bits
     partition.range_bits = trailing_zeros(schedule.table_bins)
-    partition.ranges = ceil_div(window_bins(&run.window), schedule.table_bins)
-    chunks = ceil_div(run.window.stop - run.window.start, partition.parts) >> partition.chunk_bits
+    partition.ranges = ceil_div(window_bins(&counting.window), schedule.table_bins)
+    chunks = ceil_div(counting.window.stop - counting.window.start, partition.parts) >> partition.chunk_bits
     chunks += partition.ranges + 1
     slots = chunks << partition.chunk_bits
     part_bytes = slots * (item + KEY_BYTES) + (partition.ranges + 1) * CURSOR_BYTES + chunks * LINK_BYTES
@@ -248,8 +261,8 @@ cdef inline int count_by_partition(Counting* run, list owner) except -1:
         buckets.keys = <uint16_t*>(buckets.weights + slots * item)
         buckets.cursors = <int64_t*>(buckets.keys + slots)
         buckets.next_chunk = <uint32_t*>(buckets.cursors + partition.ranges + 1)
-    run.tasks = min(partition.ranges, <int64_t>schedule.threads * TASKS_PER_THREAD)
+    counting.tasks = min(partition.ranges, <int64_t>schedule.threads * TASKS_PER_THREAD)
     with nogil:
-        share_out(distribute_part, &partition, partition.parts, schedule.threads, run.job.interruptible)
-        share_out(count_ranges, &partition, run.tasks, schedule.threads, run.job.interruptible)
+        share_out(distribute_part, &partition, partition.parts, schedule.threads, counting.job.interruptible)
+        share_out(count_ranges, &partition, counting.tasks, schedule.threads, counting.job.interruptible)
     return 0

@@ -88,6 +88,7 @@ cdef inline always_inlined search_in_lanes(const listed_bin* bins, int64_t lengt
 cdef inline void look_up_in(const listed_bin* bins, const BincountJob* job, const Window* window,
                             const uint64_t* values, const uint64_t* rows, int64_t n, uint32_t dump,
                             uint32_t* keys) noexcept nogil:
+    """Writes the key of each of n entries, or `dump` if its row of the pattern lacks its value."""
     cdef int64_t places[BLOCK]
     cdef int64_t i, first, length, start = 0, stop = 0
     cdef uint64_t key
@@ -126,7 +127,7 @@ cdef inline never_inlined look_up(const BincountJob* job, const Window* window, 
 
 cdef inline int keys_of(const BincountJob* job, const Window* window, int64_t start, int64_t n, uint32_t dump,
                         uint32_t* keys) noexcept nogil:
-    """Does what read_keys does, for any job. One with a pattern drops the entries that it lacks, and finds nothing."""
+    """Does what read_keys does, for any job. With a pattern, unlisted entries are dropped and give no findings."""
     if not job.source:
         return read_keys(job, window, start, n, dump, keys)
     look_up(job, window, start, n, dump, keys)

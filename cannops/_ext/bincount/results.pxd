@@ -1,4 +1,6 @@
 # Bincount, step 3: summing tables, and emptying them into the result.
+#
+# Cell i belongs to result first + i, or to result first + places[i] where a function is given `places`.
 
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -79,6 +81,7 @@ cdef inline bint store_cells(const BincountJob* job, char* cells, int64_t pitch,
 
 cdef inline void add_to_totals(const BincountJob* job, const char* cells, int64_t pitch, int planes, int64_t n,
                                int64_t first, const uint32_t* places) noexcept nogil:
+    """Adds n cells to an accumulator's limbs, or subtracts them."""
     cdef const Totals* totals = &job.totals
     cdef const int64_t* data_end = totals.limbs + totals.form.data_planes * job.size
     cdef int64_t* limb
@@ -119,6 +122,10 @@ cdef inline char* results_at(const BincountJob* job, int64_t n, int64_t first, c
 
 cdef inline int flush_group(const BincountJob* job, const Table* tables, int count, int64_t offset, int64_t n,
                             int64_t first, const uint32_t* places) noexcept nogil:
+    """Sums n <= GROUP cells from `offset` on over all tables and copies, stores the sums and clears the cells.
+
+    Returns OVERFLOW if a result does not fit, and otherwise 0.
+    """
     cdef uint64_t stored[GROUP]
     cdef int64_t i, pitch = tables[0].pitch, size = cell_bytes(job.cell), item = job.out.item
     cdef char* sums = tables[0].cells + offset * size
@@ -128,7 +135,7 @@ cdef inline int flush_group(const BincountJob* job, const Table* tables, int cou
     cdef int k, copy, planes
     for k in range(count):
         planes = planes_in_use(job, tables[k].carried)
-        for copy in range(k == 0, tables[k].copies):
+        for copy in range(k == 0, tables[k].copies):  # This skips the first table's first copy, which is `sums`.
             cells = tables[k].cells + (copy * <int64_t>tables[k].span + offset) * size
             carried |= merge_cells(job, sums, cells, pitch, planes, n) | tables[k].carried
             clear_cells(job, cells, pitch, planes, n)
@@ -148,7 +155,7 @@ cdef inline int flush_group(const BincountJob* job, const Table* tables, int cou
 
 cdef inline int transfer_cells(const BincountJob* job, const Table* tables, int count, int64_t offset, int64_t n,
                                int64_t first, const uint32_t* places, Direction direction) noexcept nogil:
-    """Pairs cell offset + i with result first + i, or first + places[i] where there are places."""
+    """Flushes n cells from `offset` on to the result, or seeds them from it. Returns its findings."""
     cdef uint64_t buffer[GROUP]
     cdef int64_t length
     cdef int findings = 0
@@ -170,6 +177,7 @@ cdef inline int transfer_cells(const BincountJob* job, const Table* tables, int 
 cdef inline never_inlined transfer_vectors(const BincountJob* job, const Table* tables, int count, int64_t start,
                                            int64_t stop, int64_t first, const uint32_t* places, Direction direction,
                                            int* findings) noexcept nogil:
+    """Does the work of `transfer` where each bin has a strip of cells."""
     cdef uint32_t spelled[GROUP]
     cdef int64_t i, k, n, width = job.groups.width, strip = job.groups.strip
     cdef int64_t corner = first * width + job.groups.strip_start
@@ -194,7 +202,7 @@ cdef inline never_inlined transfer_vectors(const BincountJob* job, const Table* 
 
 cdef inline int transfer(const BincountJob* job, const Table* tables, int count, int64_t start, int64_t stop,
                          int64_t first, const uint32_t* places, Direction direction) noexcept nogil:
-    """Pairs each bin i in [start, stop) of the tables with bin first + i, or first + places[i], of the result."""
+    """Flushes bins [start, stop) of the tables to the result, or seeds them from it. Returns its findings."""
     cdef int findings = 0
     if has_groups(job):
         transfer_vectors(job, tables, count, start, stop, first, places, direction, &findings)
@@ -216,7 +224,8 @@ cdef inline void seed(const BincountJob* job, const Table* table, int64_t start,
         transfer(job, table, 1, start, stop, first, places, FROM_RESULT)
 
 
-cdef inline void flush_own(const BincountJob* job, Table* table, int64_t n, int64_t first,
-                           const uint32_t* places) noexcept nogil:
+cdef inline void flush_table(const BincountJob* job, Table* table, int64_t n, int64_t first,
+                             const uint32_t* places) noexcept nogil:
+    """Empties the first n bins of one thread's table into the result, and readies the table for reuse."""
     table.findings |= flush(job, table, 1, 0, n, first, places)
     table.carried = False

@@ -19,24 +19,25 @@ from cannops._ext.core.threads cimport team_size
 
 cdef enum:
     BINCOUNT_GRAIN = 1 << 14  # So many entries and bins repay a thread.
-    ROWS_PER_THREAD = 4  # So many even out among the threads.
+    ROWS_PER_THREAD = 4  # With so many rows, or ranges, for each thread, the threads finish at about the same time.
     ROWS_TABLE_BYTES = 1 << 14  # Short rows are taken together up to this.
     CACHED_TABLE_BYTES = 1 << 22  # Beyond this, partitioning costs less than the cache misses.
     SPARSE = 8  # From so many bins for each entry, it is faster to visit only the bins that were hit.
-    SAMPLES = 32
-    SAMPLE_LENGTH = 16
+    SAMPLES = 32  # A guess about the input looks at so many places,
+    SAMPLE_LENGTH = 16  # and at so many entries in each.
+    LINE_CELLS = 16  # So many of the smallest cells fill a cache line.
     STRIP_BYTES = 1 << 14  # A pass over the entries takes so much of a bin's vector at most.
-    PAGE = 4096  # It lies between threads' tables, or each core would prefetch the other's lines.
+    PAGE = 4096  # So many bytes lie between threads' tables, or each core would prefetch the other's lines.
 
 cdef enum:  # These are for PARTITION.
     PARTITION_COST = 4  # An entry takes about so many times as long as in a table that the cache holds.
-    RANGE_TABLE_BYTES = 1 << 18
-    OPEN_RANGES = 512  # Distributing to more misses the cache more than a larger table does.
+    RANGE_TABLE_BYTES = 1 << 18  # A range's table aims at this size, which a core's own cache holds.
+    OPEN_RANGES = 512  # Distributing to more ranges misses the cache more than a larger table does.
     MAX_RANGES = 1 << 16  # Each holds a chunk open.
     MIN_RANGE = 16  # So many sums fill a cache line of the result.
     KEY_BYTES = 2
     MAX_RANGE = 1 << 8 * KEY_BYTES
-    MIN_CHUNK = 16  # In entries.
+    MIN_CHUNK = 16  # A chunk has at least so many entries.
     MAX_CHUNK = 2048
     OPEN_CHUNKS_BYTES = 1 << 24  # The unused ends of the last chunks stay below this, if the threads allow.
     CURSOR_BYTES = 8  # Each bucket has one.
@@ -46,10 +47,10 @@ cdef enum:  # These are for PARTITION.
 cdef struct Schedule:
     Strategy strategy
     int threads  # 0 says that the strategy cannot run.
-    int copies
+    int copies  # Each table has so many copies of its bins.
     int64_t table_bins
     int parts  # So many threads have work in every pass over the entries.
-    int chunk_bits
+    int chunk_bits  # A chunk of PARTITION has 2 to this power entries.
 
 
 cdef inline bint rows_look_sorted(const BincountJob* job) noexcept nogil:
@@ -118,11 +119,12 @@ cdef inline int64_t widest_strip(const BincountJob* job) noexcept nogil:
 
 cdef inline int64_t table_span(const BincountJob* job, int64_t bins) noexcept nogil:
     """Returns the cells of a copy. An odd number of cache lines keeps a bin's copies out of each other's sets."""
-    return (ceil_div(bins * job.groups.strip + max(job.groups.strip, <int64_t>DUMP_CELLS), 16) | 1) * 16
+    return (ceil_div(bins * job.groups.strip + max(job.groups.strip, <int64_t>DUMP_CELLS), LINE_CELLS) | 1) * LINE_CELLS
 
 
 cdef inline int64_t table_pitch(const BincountJob* job, int64_t bins, int copies) noexcept nogil:
-    return table_span(job, bins) * copies + (16 if copies > 1 else 0)
+    """Returns the cells of a plane, with all its copies."""
+    return table_span(job, bins) * copies + (LINE_CELLS if copies > 1 else 0)
 
 
 cdef inline int64_t table_bytes(const BincountJob* job, int64_t bins, int copies) noexcept nogil:
@@ -148,7 +150,7 @@ cdef inline Schedule private_schedule(const BincountJob* job, const Window* wind
 
 cdef inline Schedule rows_schedule(const BincountJob* job, const Window* window, int threads) noexcept nogil:
     cdef int64_t row_bytes = window.columns * hot_bytes(job), rows = ROWS_TABLE_BYTES // row_bytes
-    if job.transposed:  # A strip of them is what direct.pxd takes.
+    if job.transposed:  # direct.pxd adds up to STRETCH interleaved rows, in multiples of UNROLLED.
         rows = min(<int64_t>STRETCH, CACHED_TABLE_BYTES // row_bytes)
     rows = max(min(rows, window.rows // threads), 1)
     if job.transposed and rows > UNROLLED:
@@ -168,7 +170,11 @@ cdef inline Schedule pattern_rows_schedule(const BincountJob* job, const Window*
 
 cdef inline Schedule partition_schedule(const BincountJob* job, const Window* window, int threads,
                                         bint sparse) noexcept nogil:
-    """Gives the tables half of the memory that the buckets leave, and the rest to the open chunks and the links."""
+    """Returns PARTITION with the size of a range and of a chunk, and the threads for each pass.
+
+    Of the scratch memory that the entries themselves leave, the tables get half, and the open chunks and the links
+    share the rest. `sparse` says that there are far more bins than entries.
+    """
     cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
     cdef int64_t entry_bytes = KEY_BYTES + payload_bytes(job), ranges, open_bytes, room, parts, chunk
     cdef int64_t quarter = max(job.scratch_limit - entries * entry_bytes, <int64_t>OPEN_CHUNKS_BYTES) // 4
@@ -185,7 +191,7 @@ cdef inline Schedule partition_schedule(const BincountJob* job, const Window* wi
     threads = max(min(
         <int64_t>threads, ranges, 2 * quarter // (table_bytes(job, range_bins, 1) + range_bins * LEDGER_BYTES + PAGE)
     ), 1)
-    chunk = <int64_t>1 << bit_length(max(entries * LINK_BYTES // quarter, MIN_CHUNK - 1))  # The least that will do.
+    chunk = <int64_t>1 << bit_length(max(entries * LINK_BYTES // quarter, MIN_CHUNK - 1))  # Its links fit a quarter.
     open_bytes = (ranges + 1) * entry_bytes
     room = 2 * quarter - entries // chunk * LINK_BYTES
     parts = max(min(<int64_t>threads, room // (chunk * open_bytes + (ranges + 1) * CURSOR_BYTES)), 1)
@@ -198,6 +204,10 @@ cdef inline Schedule partition_schedule(const BincountJob* job, const Window* wi
 
 cdef inline Schedule fastest_schedule(const BincountJob* job, const Window* window,
                                       bint rows_in_order) noexcept nogil:
+    """Returns the forced strategy where that can run, and otherwise the one that should be fastest.
+
+    `rows_in_order` says that each row's entries are, or seem to be, consecutive, which ROWS needs.
+    """
     cdef int64_t entries = window.stop - window.start, bins = window_bins(window)
     cdef Strategy forced = job.tuning.strategy
     cdef int threads = team_size((entries + bins) * job.groups.strip, BINCOUNT_GRAIN if forced == AUTOMATIC else 1)
@@ -215,7 +225,7 @@ cdef inline Schedule fastest_schedule(const BincountJob* job, const Window* wind
         return rows_schedule(job, window, threads)
     if forced == PARTITION or (sparse and (job.cell == LIMBS or not rows_fit or bins > SPARSE * SPARSE * entries)):
         return partition_schedule(job, window, threads, sparse)
-    # Otherwise it is the first of these that keeps half of the threads busy, or else the one that keeps the most.
+    # Otherwise the first of ROWS, PRIVATE and PARTITION that keeps half of the threads busy wins, or else the busiest.
     if rows_fit:
         best = rows_schedule(job, window, threads)
         if job.ordered and window.rows > 1 and 2 * best.threads >= threads:

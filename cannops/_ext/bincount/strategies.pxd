@@ -1,4 +1,4 @@
-# Bincount's PRIVATE and ROWS strategies, and the tables that all three use. None needs an atomic operation.
+# Bincount's PRIVATE and ROWS strategies, and the tables that PARTITION uses too. None needs an atomic operation.
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
@@ -15,7 +15,7 @@ from cannops._ext.bincount.job cimport (
 from cannops._ext.bincount.listed cimport add_listed, suits_listed
 from cannops._ext.bincount.options cimport PARTITION
 from cannops._ext.bincount.pattern cimport keys_of
-from cannops._ext.bincount.results cimport flush, flush_own, seed
+from cannops._ext.bincount.results cimport flush, flush_table, seed
 from cannops._ext.bincount.schedule cimport MIN_RANGE, PAGE, Schedule, table_bytes, table_pitch, table_span
 from cannops._ext.bincount.tables cimport Table, add_block, spread_keys
 from cannops._ext.core.machine cimport CACHE_LINE, CacheAligned
@@ -28,7 +28,7 @@ cdef enum:
     SUMMED_GRAIN = 1 << 12  # So many cells, of all tables together, repay a task.
     BYTE_VALUES = 256
 
-cdef struct Counting:  # A schedule under way.
+cdef struct Counting:  # The state that the threads share while they count one window.
     const BincountJob* job
     Window window
     Schedule schedule
@@ -51,31 +51,33 @@ cdef inline char* scratch(list owner, int64_t size, bint zeroed) except NULL:
     return memory.data + (-<uintptr_t>memory.data) % CACHE_LINE
 
 
-cdef inline int make_tables(Counting* run, list owner, SmallScratch* small) except -1:
-    cdef const Schedule* schedule = &run.schedule
-    cdef int64_t each = table_bytes(run.job, schedule.table_bins, schedule.copies)
+cdef inline int make_tables(Counting* counting, list owner, SmallScratch* small) except -1:
+    """Gives each thread a zeroed table: in `small` if they all fit, and otherwise in memory that `owner` keeps."""
+    cdef const Schedule* schedule = &counting.schedule
+    cdef int64_t each = table_bytes(counting.job, schedule.table_bins, schedule.copies)
     cdef int64_t stray = 0  # A masked value of direct.pxd may reach so many cells past a row.
     cdef char* cells
     cdef int k
     if schedule.threads > 1:
         each += PAGE
-    if schedule.strategy != PARTITION and run.window.stop - run.window.start >= UNROLLED:
-        stray = max(min(run.window.columns, schedule.table_bins), <int64_t>BYTE_VALUES)
-    cdef int64_t size = schedule.threads * (sizeof(Table) + each) + stray * cell_bytes(run.job.cell)
-    run.tables = <Table*>(memset(small, 0, size) if size <= SMALL_SCRATCH else <void*>scratch(owner, size, True))
-    cells = <char*>(run.tables + schedule.threads)
+    if schedule.strategy != PARTITION and counting.window.stop - counting.window.start >= UNROLLED:
+        stray = max(min(counting.window.columns, schedule.table_bins), <int64_t>BYTE_VALUES)
+    cdef int64_t size = schedule.threads * (sizeof(Table) + each) + stray * cell_bytes(counting.job.cell)
+    counting.tables = <Table*>(memset(small, 0, size) if size <= SMALL_SCRATCH else <void*>scratch(owner, size, True))
+    cells = <char*>(counting.tables + schedule.threads)
     for k in range(schedule.threads):
-        run.tables[k].cells, run.tables[k].bins = cells + k * each, schedule.table_bins
-        run.tables[k].copies, run.tables[k].span = schedule.copies, table_span(run.job, schedule.table_bins)
-        run.tables[k].pitch = table_pitch(run.job, schedule.table_bins, schedule.copies)
-        run.tables[k].data_planes = run.job.form.data_planes
+        counting.tables[k].cells, counting.tables[k].bins = cells + k * each, schedule.table_bins
+        counting.tables[k].copies = schedule.copies
+        counting.tables[k].span = table_span(counting.job, schedule.table_bins)
+        counting.tables[k].pitch = table_pitch(counting.job, schedule.table_bins, schedule.copies)
+        counting.tables[k].data_planes = counting.job.form.data_planes
     return 0
 
 
-cdef inline int findings_of(const Counting* run) noexcept nogil:
+cdef inline int findings_of(const Counting* counting) noexcept nogil:
     cdef int k, findings = 0
-    for k in range(run.schedule.threads):
-        findings |= run.tables[k].findings
+    for k in range(counting.schedule.threads):
+        findings |= counting.tables[k].findings
     return findings
 
 
@@ -123,49 +125,55 @@ cdef inline void add_entries(const BincountJob* job, const Window* window, int64
 
 
 cdef inline void fill_private_table(void* context, int64_t task, Worker* worker) noexcept nogil:
-    cdef const Counting* run = <const Counting*>context
-    cdef int64_t start = run.window.start, entries = run.window.stop - start
-    cdef Table* table = &run.tables[task if run.tasks == run.schedule.threads else worker.index]
+    """Is the task of PRIVATE's first pass: it adds one share of the entries to a table."""
+    cdef const Counting* counting = <const Counting*>context
+    cdef int64_t start = counting.window.start, entries = counting.window.stop - start
+    cdef Table* table = &counting.tables[task if counting.tasks == counting.schedule.threads else worker.index]
     if task == 0:
-        seed(run.job, table, 0, window_bins(&run.window), first_bin(run.job, &run.window), NULL)
-    add_entries(run.job, &run.window, start + part_start(entries, run.tasks, task),
-                start + part_start(entries, run.tasks, task + 1), table, worker)
+        seed(counting.job, table, 0, window_bins(&counting.window), first_bin(counting.job, &counting.window), NULL)
+    add_entries(counting.job, &counting.window, start + part_start(entries, counting.tasks, task),
+                start + part_start(entries, counting.tasks, task + 1), table, worker)
 
 
-cdef inline int fill_private_tables(Counting* run) except -1 nogil:
+cdef inline int fill_private_tables(Counting* counting) except -1 nogil:
     # Rounded sums get fixed shares, so that they repeat from run to run. Others go to whoever is free.
-    cdef bint fixed_shares = run.job.cell in (FLOAT_SUM, DOUBLE_SUM) or run.schedule.threads == 1
-    run.tasks = run.schedule.threads * (1 if fixed_shares else TASKS_PER_THREAD)
-    return share_out(fill_private_table, run, run.tasks, run.schedule.threads, run.job.interruptible)
+    cdef bint fixed_shares = counting.job.cell in (FLOAT_SUM, DOUBLE_SUM) or counting.schedule.threads == 1
+    counting.tasks = counting.schedule.threads * (1 if fixed_shares else TASKS_PER_THREAD)
+    return share_out(fill_private_table, counting, counting.tasks, counting.schedule.threads,
+                     counting.job.interruptible)
 
 
 cdef inline void sum_some_bins(void* context, int64_t task, Worker* worker) noexcept nogil:
-    cdef const Counting* run = <const Counting*>context
-    cdef int64_t bins = window_bins(&run.window)
-    run.tables[worker.index].findings |= flush(
-        run.job, run.tables, run.schedule.threads, part_start(bins, run.tasks, task),
-        part_start(bins, run.tasks, task + 1), first_bin(run.job, &run.window), NULL,
+    """Is the task of PRIVATE's second pass: it sums one share of the bins over all tables, into the result."""
+    cdef const Counting* counting = <const Counting*>context
+    cdef int64_t bins = window_bins(&counting.window)
+    counting.tables[worker.index].findings |= flush(
+        counting.job, counting.tables, counting.schedule.threads, part_start(bins, counting.tasks, task),
+        part_start(bins, counting.tasks, task + 1), first_bin(counting.job, &counting.window), NULL,
     )
 
 
-cdef inline int sum_private_tables(Counting* run) except -1 nogil:
-    cdef int64_t bins = window_bins(&run.window), threads = run.schedule.threads
-    cdef int64_t sums = bins * run.job.groups.strip
-    cdef int64_t cells = sums * threads * run.schedule.copies * planes_in_use(run.job, False)
-    run.tasks = max(min(threads, bins, sums // MIN_RANGE, cells // SUMMED_GRAIN), 1)
-    return share_out(sum_some_bins, run, run.tasks, threads, run.job.interruptible)
+cdef inline int sum_private_tables(Counting* counting) except -1 nogil:
+    cdef int64_t bins = window_bins(&counting.window), threads = counting.schedule.threads
+    cdef int64_t sums = bins * counting.job.groups.strip
+    cdef int64_t cells = sums * threads * counting.schedule.copies * planes_in_use(counting.job, False)
+    counting.tasks = max(min(threads, bins, sums // MIN_RANGE, cells // SUMMED_GRAIN), 1)
+    return share_out(sum_some_bins, counting, counting.tasks, threads, counting.job.interruptible)
 
 
 cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) noexcept nogil:
-    # Bisection is monotonic even on unsorted rows, so each entry falls to exactly one window. If it does not
-    # belong there, ROW_OUTSIDE says so.
-    cdef const Counting* run = <const Counting*>context
-    cdef const BincountJob* job = run.job
-    cdef Table* table = &run.tables[worker.index]
-    cdef Window window = run.window
-    cdef int64_t together = run.schedule.table_bins // window.columns, groups = ceil_div(window.rows, together)
-    cdef int64_t rows, row = window.first_row + together * part_start(groups, run.tasks, task)
-    cdef int64_t end_row = window.first_row + min(together * part_start(groups, run.tasks, task + 1), window.rows)
+    """Is the task of ROWS: it counts one share of the rows, as many at a time as its table holds.
+
+    Bisection is monotonic even on unsorted rows, so each entry falls to exactly one window. If it does not belong
+    there, ROW_OUTSIDE says so.
+    """
+    cdef const Counting* counting = <const Counting*>context
+    cdef const BincountJob* job = counting.job
+    cdef Table* table = &counting.tables[worker.index]
+    cdef Window window = counting.window
+    cdef int64_t together = counting.schedule.table_bins // window.columns, groups = ceil_div(window.rows, together)
+    cdef int64_t rows, row = window.first_row + together * part_start(groups, counting.tasks, task)
+    cdef int64_t end_row = window.first_row + min(together * part_start(groups, counting.tasks, task + 1), window.rows)
     cdef int64_t stop, start = row_start(job, row, 0, job.tiling.num_values)
     cdef int64_t end = row_start(job, end_row, 0, job.tiling.num_values)
     while row < end_row and not table.findings & ROW_OUTSIDE:
@@ -178,18 +186,21 @@ cdef inline void count_some_rows(void* context, int64_t task, Worker* worker) no
         add_entries(job, &window, window.start, window.stop, table, worker)
         if should_stop(worker, window_bins(&window) * job.groups.strip):
             return
-        flush_own(job, table, window_bins(&window), first_bin(job, &window), NULL)
+        flush_table(job, table, window_bins(&window), first_bin(job, &window), NULL)
         row, start = row + rows, stop
 
 
 cdef inline void count_pattern_rows(void* context, int64_t task, Worker* worker) noexcept nogil:
-    """The stored bins of consecutive rows are consecutive too. So a window takes as many rows as its table can."""
-    cdef const Counting* run = <const Counting*>context
-    cdef const BincountJob* job = run.job
-    cdef Table* table = &run.tables[worker.index]
-    cdef Window window = run.window
-    cdef int64_t entries = job.tiling.num_values, row = part_start(job.source.row_count, run.tasks, task)
-    cdef int64_t start, end_row = part_start(job.source.row_count, run.tasks, task + 1)
+    """Is the task of ROWS for a job with a pattern.
+
+    The stored bins of consecutive rows are consecutive too, so a window takes as many rows as its table holds.
+    """
+    cdef const Counting* counting = <const Counting*>context
+    cdef const BincountJob* job = counting.job
+    cdef Table* table = &counting.tables[worker.index]
+    cdef Window window = counting.window
+    cdef int64_t entries = job.tiling.num_values, row = part_start(job.source.row_count, counting.tasks, task)
+    cdef int64_t start, end_row = part_start(job.source.row_count, counting.tasks, task + 1)
     while row < end_row:
         start, window.first_column = row_start(job.source, row, 0, entries), index_at(job.pattern_starts, row)
         while row < end_row and index_at(job.pattern_starts, row + 1) - window.first_column <= table.bins:
@@ -199,13 +210,14 @@ cdef inline void count_pattern_rows(void* context, int64_t task, Worker* worker)
         add_entries(job, &window, start, row_start(job.source, row, 0, entries), table, worker)
         if should_stop(worker, window.columns):
             return
-        flush_own(job, table, window.columns, window.first_column, NULL)
+        flush_table(job, table, window.columns, window.first_column, NULL)
 
 
-cdef inline int count_by_rows(Counting* run) except -1 nogil:
-    if run.job.source:
-        run.tasks = min(run.job.source.row_count, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
-        return share_out(count_pattern_rows, run, run.tasks, run.schedule.threads, run.job.interruptible)
-    cdef int64_t groups = ceil_div(run.window.rows, run.schedule.table_bins // run.window.columns)
-    run.tasks = min(groups, <int64_t>run.schedule.threads * TASKS_PER_THREAD)
-    return share_out(count_some_rows, run, run.tasks, run.schedule.threads, run.job.interruptible)
+cdef inline int count_by_rows(Counting* counting) except -1 nogil:
+    if counting.job.source:
+        counting.tasks = min(counting.job.source.row_count, <int64_t>counting.schedule.threads * TASKS_PER_THREAD)
+        return share_out(count_pattern_rows, counting, counting.tasks, counting.schedule.threads,
+                         counting.job.interruptible)
+    cdef int64_t groups = ceil_div(counting.window.rows, counting.schedule.table_bins // counting.window.columns)
+    counting.tasks = min(groups, <int64_t>counting.schedule.threads * TASKS_PER_THREAD)
+    return share_out(count_some_rows, counting, counting.tasks, counting.schedule.threads, counting.job.interruptible)

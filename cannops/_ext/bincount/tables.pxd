@@ -12,7 +12,7 @@ from cannops._ext.core.machine cimport CacheAligned, add_overflows, always_inlin
 from cannops._ext.core.numbers cimport F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, integer, real
 
 cdef enum:
-    COPIES = 8  # A table whose keys often repeat has so many, so that equal neighbours need not wait for each other.
+    COPIES = 8  # Where keys often repeat, a table has so many copies, so that equal neighbours do not wait.
     DUMP_CELLS = 16  # They follow the bins, and take the dropped entries.
 
 cdef struct Table:
@@ -54,7 +54,7 @@ cdef inline always_inlined scatter_planes(summed* cells, const uint32_t* keys, c
                                           Table* table, int planes) noexcept nogil:
     """Adds each weight to its key's cell. Each further plane has its own weights, BLOCK further on."""
     cdef Lookahead ahead = table.ahead
-    cdef uint64_t two_keys  # Loads are what limits this loop.
+    cdef uint64_t two_keys  # Loads limit this loop, so each takes two keys.
     cdef int64_t i, _step, _four, pitch = table.pitch
     cdef int plane
     for _step in range(n // STEP):
@@ -137,7 +137,7 @@ cdef inline void add_exactly(const BincountJob* job, Table* table, uint32_t* key
 
 cdef inline void add_block(const BincountJob* job, Table* table, uint32_t* keys, const char* weights,
                            int64_t n) noexcept nogil:
-    """Adds n <= BLOCK entries, in their order. Uses the keys up."""
+    """Adds n <= BLOCK entries to the table, in their order. It may overwrite the keys."""
     cdef double buffer[BLOCK]
     cdef uint32_t* counts = <uint32_t*>table.cells
     cdef Kind kind = job.weights.operand.kind
@@ -156,7 +156,7 @@ cdef inline void add_block(const BincountJob* job, Table* table, uint32_t* keys,
 
 
 cdef inline void spread_keys(const Table* table, uint32_t* keys, int64_t n) noexcept nogil:
-    """Sends neighbours to different copies; with one copy, dropped neighbours to different dump cells."""
+    """Sends neighbouring entries to different copies or, if there is one copy, to different dump cells."""
     cdef uint32_t i, dump = table.bins, span = table.span
     if table.copies > 1:
         for i in range(<uint32_t>n):

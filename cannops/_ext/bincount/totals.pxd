@@ -45,7 +45,7 @@ cdef inline void pass_over_bins(void* context, int64_t task, Worker* worker) noe
 
 
 cdef inline int pass_over_totals(BincountJob* job, int planes, const int64_t* other) except -1:
-    """Returns whether a stored result overflowed."""
+    """Adds `other` to the totals or, if it is NULL, stores them in job.out. Returns whether a result overflowed."""
     cdef int threads = team_size(job.size * planes, TOTALS_GRAIN)
     cdef TotalsPass work = TotalsPass(job, planes, other, threads * TASKS_PER_THREAD if threads > 1 else 1, False)
     job.cell, job.form = LIMBS, job.totals.form

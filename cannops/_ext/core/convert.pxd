@@ -10,10 +10,11 @@ from cannops._ext.core.numbers cimport (
 )
 
 cdef enum:
-    GROUP = 256  # The longest run that the functions with a buffer of their own take.
+    GROUP = 256  # Functions that convert through a buffer on the stack take at most so many elements.
 
 
 cdef inline void widen_halves(const uint16_t* halves, int64_t n, float* floats) noexcept nogil:
+    """Converts n float16 values to float32."""
     cdef uint16_t last_halves[HALF_LANES]
     cdef float last_floats[HALF_LANES]
     cdef int64_t i, in_vectors = n - n % HALF_LANES
@@ -27,6 +28,7 @@ cdef inline void widen_halves(const uint16_t* halves, int64_t n, float* floats) 
 
 
 cdef inline void narrow_halves(const float* floats, int64_t n, uint16_t* halves) noexcept nogil:
+    """Rounds n float32 values to float16."""
     cdef uint16_t last_halves[HALF_LANES]
     cdef float last_floats[HALF_LANES]
     cdef int64_t i, in_vectors = n - n % HALF_LANES
@@ -99,6 +101,7 @@ cdef inline void store_doubles(const double* values, int64_t n, Kind kind, char*
 
 
 cdef inline void wrap_into(word* out, const uint32_t* low, const uint32_t* high, int64_t n) noexcept nogil:
+    """Stores the low bits of n integers. `high` has their upper halves, or is NULL."""
     cdef int64_t i
     if word is uint64_t:
         if high:
@@ -111,20 +114,22 @@ cdef inline void wrap_into(word* out, const uint32_t* low, const uint32_t* high,
 
 cdef inline void unsigned_to_doubles(const uint32_t* low, const uint32_t* high, int64_t n, Kind meant_for,
                                      double* out) noexcept nogil:
-    """Makes doubles from which store_doubles gets the correctly rounded values in kind `meant_for`."""
+    """Converts n integers to doubles, such that store_doubles to kind `meant_for` rounds them only once."""
     cdef int64_t i
     cdef uint32_t rest
-    cdef uint32_t rounds_once = 0xffffffffU if meant_for == F64 else (1 << (53 - 32)) - 1  # The largest such `high`.
+    # Above this `high`, a double cannot hold all 64 bits, so the 11 that may not fit are first rounded to odd.
+    cdef uint32_t largest_high = 0xffffffffU if meant_for == F64 else (1 << (53 - 32)) - 1
     if not high:
         for i in range(n):
             out[i] = low[i]
         return
     for i in range(n):
-        rest = low[i] if high[i] <= rounds_once else <uint32_t>round_to_odd(low[i], 11)
+        rest = low[i] if high[i] <= largest_high else <uint32_t>round_to_odd(low[i], 11)
         out[i] = <double>high[i] * two_to(32) + <double>rest
 
 
 cdef inline bint are_exact_in_float(const uint32_t* numbers, int64_t n, float* floats) noexcept nogil:
+    """Converts n integers to float32, and returns whether all were below 2^24, and so are exact."""
     cdef uint32_t bound = 0
     cdef int64_t i
     for i in range(n):

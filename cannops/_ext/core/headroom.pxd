@@ -8,7 +8,7 @@ from cannops._ext.core.system cimport (
 from cannops._ext.core.threads cimport MAX_THREADS
 
 cdef enum:
-    SPARE_THREADS = 2  # Their stacks are the room that OpenMP and the program have left.
+    SPARE_THREADS = 2  # So many more are tried, so that the room of their stacks is left to OpenMP and the program.
 
 
 cdef inline void wait_for(sem_t* semaphore) noexcept nogil:
@@ -17,12 +17,13 @@ cdef inline void wait_for(sem_t* semaphore) noexcept nogil:
 
 
 cdef inline void* wait_at_gate(void* gate) noexcept nogil:
+    """Is the body of a trial thread: it waits on the semaphore, and returns its Linux thread id."""
     wait_for(<sem_t*>gate)
     return <void*>thread_id()
 
 
 cdef inline int affordable_threads(int wanted, size_t stack_bytes) noexcept nogil:
-    """Returns `wanted` if so many threads can be added. Near a limit, it leaves half of the room to the program."""
+    """Returns `wanted` if so many threads can be added, and otherwise half of those that could be created."""
     cdef pthread_t trial[<int>MAX_THREADS + <int>SPARE_THREADS]
     cdef pthread_attr_t options
     cdef sem_t gate

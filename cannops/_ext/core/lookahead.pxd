@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from cannops._ext.core.machine cimport CACHE_LINE, prefetch
 
 cdef enum:
-    STREAMS = 3
+    STREAMS = 3  # So many arrays can be prefetched together.
 
 cdef struct Lookahead:
     const char* next[STREAMS]
@@ -21,6 +21,7 @@ cdef inline void prefetch_bytes(const char* start, int64_t size) noexcept nogil:
 
 
 cdef inline void look_ahead(Lookahead* ahead) noexcept nogil:
+    """Prefetches the next `step` bytes of each stream, and moves past them."""
     cdef int k
     for k in range(STREAMS):
         prefetch_bytes(ahead.next[k], ahead.step[k])

@@ -8,7 +8,8 @@ cdef enum:
 
 
 cdef inline void look_up(const uint16_t* table, const uint16_t* x, int64_t n, uint16_t* out) noexcept nogil:
-    cdef uint64_t four  # Loads and stores are what limits this loop.
+    """Writes table[x[i]] to out[i]. `out` may be x."""
+    cdef uint64_t four  # Loads and stores limit this loop, so each moves four elements.
     cdef int64_t i
     for i in range(n // 4):
         memcpy(&four, x + 4 * i, 8)

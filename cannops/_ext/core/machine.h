@@ -53,7 +53,7 @@ static inline double bits_double(uint64_t bits) { double x; memcpy(&x, &bits, 8)
 /* Round to nearest, keep subnormals and trap nothing, whatever the host program has set. */
 #if defined(__x86_64__)
 typedef unsigned FloatMode;
-enum { IEEE_MODE = 0x1f80, RAISED_FLAGS = 0x3f };
+enum { IEEE_MODE = 0x1f80, RAISED_FLAGS = 0x3f }; /* MXCSR's value at reset, and its exception flags. */
 /* Writing the register stalls the processor, and it nearly always holds the right value already. */
 static inline void leave_ieee_mode(const FloatMode *saved) { if (_mm_getcsr() != *saved) _mm_setcsr(*saved); }
 static inline void enter_ieee_mode(FloatMode *saved) {

@@ -65,6 +65,7 @@ cdef inline int64_t part_start(int64_t total, int64_t parts, int64_t part) noexc
 
 
 cdef inline double two_to(int64_t exponent) noexcept nogil:
+    """Returns 2^exponent, for exponents from -1022 to 1023."""
     return bits_double(<uint64_t>(exponent + 1023) << 52)
 
 
@@ -97,9 +98,9 @@ cdef inline uint64_t unscaled_integer(double x, int exponent) noexcept nogil:
     return double_bits(x + two_to(52 + exponent)) - double_bits(two_to(52 + exponent))
 
 
-cdef inline uint64_t double_to_int51(double integral) noexcept nogil:
-    """Converts an integer below 2^51 in magnitude to two's complement."""
-    return double_bits(integral + 1.5 * two_to(52)) - double_bits(1.5 * two_to(52))
+cdef inline uint64_t double_to_int51(double x) noexcept nogil:
+    """Rounds a double below 2^51 in magnitude to the nearest integer, and returns that in two's complement."""
+    return double_bits(x + 1.5 * two_to(52)) - double_bits(1.5 * two_to(52))
 
 
 cdef inline uint64_t round_to_odd(uint64_t x, int dropped_bits) noexcept nogil:

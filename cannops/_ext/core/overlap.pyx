@@ -28,13 +28,13 @@ cdef (char*, char*) bounds_of(cnp.ndarray array) noexcept:
 
 cdef bint same_view(cnp.ndarray source, cnp.ndarray out) noexcept:
     """Tells whether `source`, broadcast to the shape of `out`, has each element where `out` has it."""
-    cdef int k, own
+    cdef int k, own_axis
     if source.data != out.data or cnp.PyArray_ITEMSIZE(source) != cnp.PyArray_ITEMSIZE(out):
         return False
     for k in range(out.ndim):
-        own = k + source.ndim - out.ndim
+        own_axis = k + source.ndim - out.ndim
         if out.shape[k] > 1 and (
-            own < 0 or source.shape[own] != out.shape[k] or source.strides[own] != out.strides[k]
+            own_axis < 0 or source.shape[own_axis] != out.shape[k] or source.strides[own_axis] != out.strides[k]
         ):
             return False
     return cnp.PyArray_SIZE(source) == cnp.PyArray_SIZE(out)

@@ -7,7 +7,7 @@ from cannops._ext.core.walk cimport Walk, add_axis
 
 
 cdef inline int add_piece(Walk* walk, tuple arrays, int batch_rank, tuple piece) except -1:
-    """Leads a new walk over a piece, for each index of the `batch_rank` leading axes that the arrays share.
+    """Gives a newly started walk the `batch_rank` leading axes that the arrays share, and then those of a piece.
 
     A piece is (offsets, axes) and an axis is (length, *strides), with a figure in bytes for each array. The
     caller has proved that it stays inside the arrays, and has separated the arrays with apart_from.

@@ -55,7 +55,7 @@ ASSERT_ELEWISE_LAYOUT(elewise)
 
 
 cdef layout_of(view):
-    """The dtype of a typed view, so that Python reads the very layout that the kernels use."""
+    """Returns the dtype of a typed view, so that Python reads the very layout that the kernels use."""
     layout = np.asarray(view).dtype
     # A buffer's format tells offsets but not alignment, which a struct needs to be nested in another.
     return np.dtype(dict(layout.fields), align=True)

@@ -6,15 +6,15 @@ from cannops._ext.core.machine cimport shared_load
 
 cdef enum:
     MAX_THREADS = 1024
-    TASKS_PER_THREAD = 8  # So many even out threads of unequal speed.
+    TASKS_PER_THREAD = 8  # Work is cut into so many tasks a thread, so that a slow thread does not hold up the rest.
     BRIEF_WORK = 2048  # So few elements are done with the GIL held, as letting go of it would be much of their time.
-    WATCHED_WORK = 1 << 14  # So many elements take far longer than a look at the clock.
+    WATCHED_WORK = 1 << 14  # The clock is read once in so many elements, which take far longer than that does.
 
 cdef struct Worker:  # A thread at work on a job.
     int index  # It is below the job's thread count, to index scratch memory.
     bint watches_signals
-    int64_t* stopped
-    int64_t unwatched  # The work since it last looked at the clock.
+    int64_t* stopped  # The job's threads share this flag, which is set when a signal handler raises.
+    int64_t unwatched  # It has done so many elements since it last read the clock.
 
 ctypedef void (*Task)(void* job, int64_t index, Worker* worker) noexcept nogil
 
@@ -24,7 +24,10 @@ cdef void watch_signals(Worker* worker) noexcept nogil
 
 
 cdef inline bint should_stop(Worker* worker, int64_t work) noexcept nogil:
-    """Tells whether a signal handler has raised, after `work` more elements. If so, the task just returns."""
+    """Counts `work` more elements as done, and tells whether a signal handler has raised.
+
+    If one has, the task just returns.
+    """
     worker.unwatched += work
     if worker.watches_signals and worker.unwatched >= WATCHED_WORK:
         worker.unwatched = 0

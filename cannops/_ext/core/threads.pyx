@@ -32,12 +32,12 @@ OPENMP = CANNOPS_HAS_OPENMP
 THREAD_LIMIT = MAX_THREADS
 
 cdef enum:
-    SIGNAL_INTERVAL_MS = 100  # Looking takes the GIL, for which a busy program can make us wait 5 ms.
-    EAGER_LOOKS = 4096  # A waiting caller looks so often before it takes naps.
+    SIGNAL_INTERVAL_MS = 100  # Running the handlers takes the GIL, for which a busy program can make us wait 5 ms.
+    EAGER_POLLS = 4096  # A waiting caller polls so many times before it sleeps between polls.
     NAP_MICROSECONDS = 100
-    DEPUTY_LOOKS = 512  # The deputy looks so often for another job before it sleeps.
+    DEPUTY_POLLS = 512  # The deputy polls so many times for another job before it blocks.
 
-cdef struct Region:
+cdef struct Region:  # One call of share_out.
     Task task
     void* job
     int64_t count
@@ -48,18 +48,18 @@ cdef struct Region:
     int64_t helping  # The threads, the caller aside, that may be inside a task.
     int64_t stopped
 
-cdef struct Pool:  # What is known of the threads that OpenMP keeps for one opener.
-    int64_t alive  # Those that have been in a team of ours, and have not ended.
-    int last_size
-    int64_t last_alive
-    int ceiling  # No larger team could be had; 0 if no limit has been met.
-    int64_t taken
+cdef struct Pool:  # What is known of the threads that OpenMP keeps for the main thread, or for the deputy.
+    int64_t alive  # So many have been in a team of ours, and have not ended.
+    int last_size  # The last team had this size,
+    int64_t last_alive  # and left so many alive.
+    int ceiling  # No larger team could be created. It is 0 if no limit has been met.
+    int64_t taken  # A caller is using the pool.
 
 cdef struct Deputy:
     Pool pool
     bint started
     bint refused  # It could not be created.
-    sem_t posted
+    sem_t posted  # A caller posts it once it has set `region` and `team`.
     Region* region
     int team
 
@@ -91,6 +91,7 @@ pthread_key_create(&membership, note_thread_end)
 
 
 cdef int allowed_threads() noexcept nogil:
+    """Returns the most threads that a call may use, by the rules in docs/threads.md."""
     # Forked workers usually come one to a core.
     if (forked and not requested) or not CANNOPS_HAS_OPENMP:
         return 1
@@ -144,12 +145,12 @@ cdef bint take_task(Region* region, Worker* worker) noexcept nogil:
 
 
 cdef void wait_for_helpers(Region* region, Worker* caller) noexcept nogil:
-    """Waits with an eye on the signals, which OpenMP's barrier would not have."""
-    cdef int64_t looks = 0
+    """Waits until no other thread is inside a task. Unlike OpenMP's barrier, it runs signal handlers meanwhile."""
+    cdef int64_t polls = 0
     while shared_load(&region.helping):
         should_stop(caller, WATCHED_WORK)
-        looks += 1
-        if looks < EAGER_LOOKS:
+        polls += 1
+        if polls < EAGER_POLLS:
             sched_yield()
         else:
             usleep(NAP_MICROSECONDS)
@@ -174,6 +175,7 @@ cdef void serve(Region* region, Pool* pool, int index, bint is_opener) noexcept 
 
 
 cdef void open_team(Region* region, Pool* pool, int size, int first_index) noexcept nogil:
+    """Opens a parallel region of `size` threads, which serve as members `first_index` and up."""
     cdef int member
     for member in prange(size, num_threads=size, schedule="static"):
         serve(region, pool, first_index + member, threadid() == 0)
@@ -195,10 +197,11 @@ cdef int attainable_size(Pool* pool, int size) noexcept nogil:
 
 
 cdef void* run_deputy(void* _unused) noexcept nogil:
+    """Is the body of the deputy thread: it opens its team for each region that is posted, and never ends."""
     cdef Region* region
-    cdef int _look
+    cdef int _poll
     while True:
-        for _look in range(DEPUTY_LOOKS):
+        for _poll in range(DEPUTY_POLLS):
             if sem_trywait(&deputy.posted) == 0:
                 break
             sched_yield()
@@ -211,7 +214,7 @@ cdef void* run_deputy(void* _unused) noexcept nogil:
 
 
 cdef bint enlist_deputy(Region* region, int team) noexcept nogil:
-    """Sets the deputy and its team to work on `region`, unless another caller has them or there can be none."""
+    """Sets the deputy's team to work on `region`. Returns False if another caller has it or it cannot be created."""
     cdef pthread_t thread
     if deputy.refused or shared_swap(&deputy.pool.taken, True):
         return False
@@ -259,6 +262,7 @@ cdef int share_out(Task task, void* job, int64_t count, int threads, bint interr
 
 
 def configure(int cpu_quota, bint in_forked_child, size_t stack_bytes):
+    """Takes what Python has found out about the host. `stack_bytes` is the stack of an OpenMP thread, or 0."""
     global quota, forked, openmp_stack_bytes
     quota, forked, openmp_stack_bytes = cpu_quota, forked or in_forked_child, stack_bytes
 

@@ -78,7 +78,7 @@ cdef inline vreal magnitudes_of(vreal x) noexcept nogil:
 
 
 cdef inline vreal rough_reciprocal(vreal x) noexcept nogil:
-    """Returns 1 / x to within 5.1 %, by taking the bits of a float for its logarithm. For 0 it is huge but finite."""
+    """Returns 1 / x to within 5.1 %, since a float's bits are nearly its logarithm. For 0 it is huge but finite."""
     cdef double centred_one = 0.9494  # Subtracting from twice the bits of 1 would give up to 1/8 too much.
     if vreal is vfloat:
         return view_floats(float_bits(1) + float_bits(<float>centred_one) - view_uint32(x))

@@ -15,7 +15,7 @@ from cannops._ext.core.threads cimport BRIEF_WORK, MAX_THREADS, team_size
 from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk
 
 cdef enum:
-    SCAN_GRAIN = 1 << 16
+    SCAN_GRAIN = 1 << 16  # So many elements repay a thread.
 
 cdef struct Extremes:
     int64_t low
@@ -34,6 +34,7 @@ cdef inline void widen_extremes(Extremes* found, int64_t low, int64_t high, bint
 
 
 cdef inline void scan_integers(const integer* values, int64_t n, Extremes* found) noexcept nogil:
+    """Widens `found` to cover n >= 1 values. uint64 is capped at 2^63 - 1."""
     cdef integer value, low = values[0], high = low
     cdef int64_t i
     for i in range(n):
@@ -46,26 +47,30 @@ cdef inline void scan_integers(const integer* values, int64_t n, Extremes* found
 
 
 cdef inline void scan_exponents(const real* values, int64_t n, Extremes* found) noexcept nogil:
-    """Takes in the biased exponents of the finite, non-zero values."""
-    cdef int32_t special = 0x7f800000 if real is float else 0x7ff00000
-    cdef int32_t top, finite, low = special, high = 0, highest = 0
-    cdef int shift = trailing_zeros(special)
+    """Widens `found` to cover the biased exponents of the finite, non-zero values, and notes any non-finite one.
+
+    It compares the top 32 bits of each magnitude as integers, with masks in place of branches.
+    """
+    cdef int32_t infinity = 0x7f800000 if real is float else 0x7ff00000
+    cdef int32_t top, finite, low = infinity, high = 0, highest = 0
+    cdef int shift = trailing_zeros(infinity)
     cdef int64_t i
     for i in range(n):
         if real is float:
             top = float_bits(values[i]) & <uint32_t>0x7fffffff
         else:
             top = <uint32_t>(double_bits(values[i]) >> 32) & <uint32_t>0x7fffffff
-            top |= <uint32_t>double_bits(values[i]) != 0
+            top |= <uint32_t>double_bits(values[i]) != 0  # The least subnormals must not pass for zero.
         highest = top if top > highest else highest
-        finite = top & -<int32_t>(top < special)
+        finite = top & -<int32_t>(top < infinity)
         high = finite if finite > high else high
-        top |= special & -<int32_t>(top == 0)
+        top |= infinity & -<int32_t>(top == 0)
         low = top if top < low else low
-    widen_extremes(found, low >> shift, high >> shift, highest >= special)
+    widen_extremes(found, low >> shift, high >> shift, highest >= infinity)
 
 
 cdef inline void scan_short_floats(const char* run, Kind kind, int64_t n, Extremes* found) noexcept nogil:
+    """Does what scan_exponents does for float16 or bfloat16, with the exponents that they have as float32."""
     cdef float widened[GROUP]
     cdef int64_t group, count
     for group in range(ceil_div(n, GROUP)):
@@ -102,9 +107,10 @@ cdef inline void scan_leaf(void* context, char** runs, int64_t n, int thread) no
 
 
 cdef inline Extremes find_extremes(cnp.ndarray array, bint interruptible) except *:
-    """Returns the range of integers, with uint64 capped at 2^63 - 1, or of float32 or float64 exponents.
+    """Returns the range of an array's integers, with uint64 capped at 2^63 - 1, or of its floats' exponents.
 
-    If there are none, low is above high.
+    Exponents are biased as in float64 for that type, and as in float32 for the others. If the array has no integer, or
+    no finite non-zero float, low is above high.
     """
     cdef Walk walk
     cdef Scan scan

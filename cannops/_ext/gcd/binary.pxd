@@ -34,6 +34,7 @@ cdef enum:
 
 
 cdef inline vuint8 load_magnitude_bytes(const char* values, Kind kind) noexcept nogil:
+    """Returns the absolute values of one vector of int8 or uint8 values, as uint8."""
     cdef vuint8 lanes
     memcpy(&lanes, values, VECTOR_BYTES)
     return least_bytes(lanes, (bytes_of(0) - lanes) | bytes_of(0xff if kind == U8 else 0))

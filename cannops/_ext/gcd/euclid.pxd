@@ -10,7 +10,7 @@
 #   - q is an integer: a / b is above -(2^(p-1) - 2^10) even with its error, so adding 2^p - 2^10 lands where
 #     floats are whole numbers, and taking that off again is exact or rounds to another whole number;
 #   - |q * b| <= 1.08 |a| + |b| / 2 < 2^p, so the product and the difference are exact.
-# Progress. The step leaves |a| <= 0.08 |a| + |b| / 2, so each round shrinks the larger of the two.
+# Progress. The step leaves |a| <= 0.08 |a| + |b| / 2, so a *round*, one step on a and one on b, shrinks the larger.
 # Zero. Lanes hold their integers times 2^-54, which is below 1/2. Then 0 / b comes out below 2^-70 and a / 0 is
 # finite, so a finished lane (g, 0) stays as it is.
 
@@ -32,9 +32,9 @@ cdef enum:
     BATCH = CHAINS * VECTOR_BYTES // 4  # The lanes of so many vectors of floats. Groups are padded to whole batches.
     GCD_GROUP = 224  # The elements that go through each stage together. It is a multiple of every level's batch.
     FLOAT_BITS = 24
-    SPARE_BITS = 3  # Unchecked rounds aim to shed so many more than they must, so that a group nearly always does.
+    SPARE_BITS = 3  # Unchecked rounds aim to shed so many bits more than they must, so that few groups need more.
 
-cdef struct Magnitudes:
+cdef struct Magnitudes:  # A group of unsigned 64-bit integers, as their halves.
     CacheAligned _aligned
     uint32_t low[GCD_GROUP]
     uint32_t high[GCD_GROUP]  # It has meaning only if is_wide.
@@ -65,10 +65,12 @@ cdef inline uint64_t exact_limit(int significand_bits) noexcept nogil:
 
 
 cdef inline uint64_t float_limit() noexcept nogil:
-    return 1 << 24 if CANNOPS_HAS_FMA else exact_limit(24)
+    """Returns the bound below which integers can step as floats."""
+    return 1 << FLOAT_BITS if CANNOPS_HAS_FMA else exact_limit(FLOAT_BITS)
 
 
 cdef inline uint64_t double_limit() noexcept nogil:
+    """Returns the bound below which integers can step as doubles."""
     return <uint64_t>1 << 52 if CANNOPS_HAS_FMA else exact_limit(53)
 
 
@@ -83,6 +85,7 @@ cdef inline vreal negated_quotient(vreal a, vreal b) noexcept nogil:
 
 
 cdef inline vreal nearest_integer(vreal quotient) noexcept nogil:
+    """Rounds each lane to a whole number. Without FMA, the proof above says for which quotients that holds."""
     cdef vreal rounder = vector_of(&quotient, two_to(24 if vreal is vfloat else 53) - two_to(10))
     if not CANNOPS_HAS_FMA:
         return (quotient + rounder) - rounder
@@ -93,6 +96,7 @@ cdef inline vreal nearest_integer(vreal quotient) noexcept nogil:
 
 
 cdef inline vreal reduced(vreal a, vreal b, vreal negated) noexcept nogil:
+    """Returns a - q * b, which is Euclid's step. `negated` is about -a / b, and is rounded to give -q."""
     return multiply_add_lanes(nearest_integer(negated), b, a)
 
 
@@ -103,7 +107,7 @@ cdef inline int rounds_to_shed(int bits) noexcept nogil:
 
 
 cdef inline vuint64 unfinished_from(vdouble a, vdouble b, double limit) noexcept nogil:
-    """Sets bits in the lanes that are unfinished and may not fit below `limit`."""
+    """Returns non-zero bits in each lane where neither number is 0 and |a| + |b| is not below `limit`."""
     return (view_uint64(a * b) << 1) & ~doubles_below(magnitudes_of(a) + magnitudes_of(b), doubles_of(limit))
 
 
@@ -135,6 +139,7 @@ cdef inline always_inlined finish_floats(vfloat* a, vfloat* b, int rounds, uint3
 
 cdef inline void euclid_floats(const FloatLanes* lanes, int n, int rounds, Magnitudes* gcds,
                                Lookahead* ahead) noexcept nogil:
+    """Writes the gcds of n lanes, a multiple of BATCH. The first `rounds` rounds go unchecked."""
     cdef vfloat a[CHAINS]
     cdef vfloat b[CHAINS]
     cdef int k, batch
@@ -148,7 +153,10 @@ cdef inline void euclid_floats(const FloatLanes* lanes, int n, int rounds, Magni
 
 cdef inline always_inlined step_doubles(vdouble* first, vdouble* second, int rounds,
                                         bint until_narrow) noexcept nogil:
-    """Takes CHAINS pairs of vectors through `rounds` rounds, and if asked, on until floats can take the unfinished."""
+    """Takes CHAINS pairs of vectors through `rounds` rounds.
+
+    With `until_narrow` it goes on until every unfinished pair fits floats.
+    """
     cdef vdouble a[CHAINS]
     cdef vdouble b[CHAINS]
     cdef vuint64 too_wide
@@ -168,7 +176,7 @@ cdef inline always_inlined step_doubles(vdouble* first, vdouble* second, int rou
 
 
 cdef inline bint narrow_lanes(const DoubleLanes* lanes, int n, FloatLanes* narrow) noexcept nogil:
-    """Converts the lanes, and returns whether floats can take them all."""
+    """Converts n lanes to floats, and returns whether all are small enough to step as floats."""
     cdef float a, b
     cdef uint32_t too_wide = 0
     cdef int i
@@ -185,7 +193,11 @@ cdef inline vdouble true_quotient(vdouble a, vdouble b) noexcept nogil:
 
 cdef inline void euclid_doubles(DoubleLanes* lanes, int n, int bits, bint lopsided, Magnitudes* gcds,
                                 Lookahead* ahead) noexcept nogil:
-    """Writes the gcds of n lanes. `bits` is the likely size of the smaller numbers."""
+    """Writes the gcds of n lanes, a multiple of BATCH, and overwrites the lanes.
+
+    `bits` is the likely size of the smaller numbers, and `lopsided` says that the others are much larger. Only speed
+    depends on these two.
+    """
     cdef FloatLanes narrow
     cdef vdouble* first = <vdouble*>lanes.a
     cdef vdouble* second = <vdouble*>lanes.b

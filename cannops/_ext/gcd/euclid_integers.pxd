@@ -19,6 +19,7 @@ from cannops._ext.gcd.euclid cimport (
 
 
 cdef inline vuint32 reduced_integers(vuint32 a, vuint32 b, bint divides) noexcept nogil:
+    """Returns a - q * b in signed lanes, where q is a / b from a true division if `divides`, and else a rough one."""
     cdef vfloat dividend = integers_to_floats(a), divisor = integers_to_floats(b)
     return a - b * floats_to_integers(dividend / divisor if divides else dividend * rough_reciprocal(divisor))
 
@@ -33,6 +34,7 @@ cdef inline always_inlined take_integer_rounds(vuint32* a, vuint32* b, int round
 
 
 cdef inline bint fit_floats(const vuint32* a, const vuint32* b) noexcept nogil:
+    """Tells whether every signed lane of a batch is small enough to step as a float."""
     cdef int k, bits = bit_length(float_limit()) - 1
     cdef vuint32 shifted = view_uint32(floats_of(0))
     for k in range(CHAINS):
@@ -41,6 +43,7 @@ cdef inline bint fit_floats(const vuint32* a, const vuint32* b) noexcept nogil:
 
 
 cdef inline bint are_finished(const vuint32* a, const vuint32* b) noexcept nogil:
+    """Tells whether every pair of a batch has a zero."""
     cdef vuint32 products = view_uint32(floats_of(0))
     cdef int k
     for k in range(CHAINS):
@@ -69,7 +72,7 @@ cdef inline never_inlined euclid_integers(Magnitudes* x, const Magnitudes* y, in
             take_integer_rounds(a, b, rounds, False)
             while not fit_floats(a, b) and not are_finished(a, b):
                 take_integer_rounds(a, b, 1, False)
-            if not fit_floats(a, b):
+            if not fit_floats(a, b):  # Every pair is (g, 0) or (0, g), and some g is too wide for a float.
                 for k in range(CHAINS):
                     signs = -((a[k] | b[k]) >> 31)
                     (<vuint32*>x.low)[batch * CHAINS + k] = ((a[k] | b[k]) ^ signs) - signs

@@ -20,8 +20,8 @@ from cannops._ext.gcd.euclid cimport (
 cdef enum:
     LOWER_BITS = 13  # The upper part of a number starts as its other 51 bits.
     UPPER_UNIT = -66  # Until they are balanced, upper parts are scaled to below 1/2, as euclid.pxd needs.
-    LOWER_UNIT = -49  # And lower parts so that one which has grown to 2^50 has the top bit of its exponent set.
-    QUOTIENT_BITS = 20
+    LOWER_UNIT = -49  # Lower parts are scaled so that 2^50 becomes 2, which the top bit of the exponent shows.
+    QUOTIENT_BITS = 20  # reduce_pairs keeps so many significant bits of a quotient.
 
 cdef struct DoublePairs:
     CacheAligned _aligned
@@ -30,6 +30,7 @@ cdef struct DoublePairs:
 
 
 cdef inline void load_pairs(const Magnitudes* x, int n, DoublePairs* out) noexcept nogil:
+    """Splits n magnitudes into scaled upper and lower parts. Such pairs are *unbalanced*: see `balance`."""
     cdef uint64_t value
     cdef int i
     for i in range(n):
@@ -38,8 +39,9 @@ cdef inline void load_pairs(const Magnitudes* x, int n, DoublePairs* out) noexce
         out.lower[i] = scaled_double(value & ((1 << LOWER_BITS) - 1), LOWER_UNIT)
 
 
-cdef inline always_inlined step_tops(vdouble* upper, vdouble* lower, const vdouble* by_upper,
-                                     const vdouble* by_lower, vuint64* lower_bits) noexcept nogil:
+cdef inline always_inlined step_upper(vdouble* upper, vdouble* lower, const vdouble* by_upper,
+                                      const vdouble* by_lower, vuint64* lower_bits) noexcept nogil:
+    """Takes Euclid's step with the quotient of the upper parts alone, and ORs the new lower parts into `lower_bits`."""
     cdef vdouble q
     cdef int k
     for k in range(CHAINS):
@@ -49,7 +51,7 @@ cdef inline always_inlined step_tops(vdouble* upper, vdouble* lower, const vdoub
         lower_bits[0] = lower_bits[0] | view_uint64(lower[k])
 
 
-cdef inline bint reduce_tops(DoublePairs* a, DoublePairs* b, int first, int rounds) noexcept nogil:
+cdef inline bint reduce_uppers(DoublePairs* a, DoublePairs* b, int first, int rounds) noexcept nogil:
     """Steps CHAINS vectors of lanes, from vector `first` on. Returns False if the pairs must be loaded anew.
 
     This is Lehmer's idea: ordinary steps on the upper parts, exact as in euclid.pxd, which the lower parts follow.
@@ -63,8 +65,8 @@ cdef inline bint reduce_tops(DoublePairs* a, DoublePairs* b, int first, int roun
     for k in range(CHAINS):
         uppers[0][k], uppers[1][k] = (<vdouble*>a.upper)[first + k], (<vdouble*>b.upper)[first + k]
     for _round in range(rounds):
-        step_tops(uppers[0], a_lower, uppers[1], b_lower, &lower_bits)
-        step_tops(uppers[1], b_lower, uppers[0], a_lower, &lower_bits)
+        step_upper(uppers[0], a_lower, uppers[1], b_lower, &lower_bits)
+        step_upper(uppers[1], b_lower, uppers[0], a_lower, &lower_bits)
     for k in range(CHAINS):
         (<vdouble*>a.upper)[first + k], (<vdouble*>b.upper)[first + k] = uppers[0][k], uppers[1][k]
     return not any_bit(lower_bits & double_bits(2.0))
@@ -130,7 +132,7 @@ cdef inline bint fit_doubles(const DoublePairs* a, const DoublePairs* b, int n, 
 
 cdef inline void finish_pairs(DoublePairs* a, DoublePairs* b, int n, int bits, Magnitudes* gcds,
                               Lookahead* ahead) noexcept nogil:
-    """Takes unbalanced pairs of any sizes to their gcds."""
+    """Writes the gcds of n unbalanced pairs of any sizes, and overwrites the pairs."""
     cdef DoubleLanes narrow
     cdef double upper, lower, sign
     cdef uint64_t gcd, bound = 0
@@ -165,7 +167,7 @@ cdef inline void euclid_pairs(Magnitudes* x, const Magnitudes* y, int n, int bit
     load_pairs(y, n, &b)
     if not lopsided:
         for i in range(n * 8 // VECTOR_BYTES // CHAINS):
-            exact &= reduce_tops(&a, &b, i * CHAINS, rounds)
+            exact &= reduce_uppers(&a, &b, i * CHAINS, rounds)
         if not exact:
             load_pairs(x, n, &a)
             load_pairs(y, n, &b)

@@ -28,7 +28,8 @@ __all__ = ["gcd", "gcd_tiled", "lcm"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
-    GCD_GRAIN_BYTES = 1 << 15  # It counts both operands.
+    GCD_GRAIN_BYTES = 1 << 15  # So many bytes of the two operands together repay a thread.
+    TWOS_OF_ZERO = 1024  # No finite double has so many factors of two.
 
 cdef struct GcdKinds:
     Kind y, x1, x2, promoted
@@ -44,13 +45,13 @@ cdef struct GcdJob:
 
 
 cdef void split_off_twos(const double* values, int64_t n, Magnitudes* odd, int* twos) noexcept nogil:
-    """Writes each magnitude as odd * 2^twos. Zero, and what is not finite, is 0 with more twos than any."""
+    """Writes each truncated magnitude as odd * 2^twos. Zero, and what is not finite, becomes 0 with TWOS_OF_ZERO."""
     cdef uint64_t significand
     cdef int exponent
     cdef int64_t i
     odd.bound = 0
     for i in range(n):
-        significand, twos[i] = 0, 1024
+        significand, twos[i] = 0, TWOS_OF_ZERO
         if 1 <= fabs(values[i]) < INFINITY:
             significand = <uint64_t>(frexp(trunc(fabs(values[i])), &exponent) * two_to(53))
             twos[i] = exponent - 53 + trailing_zeros(significand)
@@ -61,7 +62,7 @@ cdef void split_off_twos(const double* values, int64_t n, Magnitudes* odd, int* 
 
 cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char* out,
                    Lookahead* ahead) noexcept nogil:
-    """Takes floats of any size: their gcd is that of the odd parts, times the common power of two."""
+    """Writes the gcds of n floats of any size: each is that of the odd parts, times the common power of two."""
     cdef Magnitudes x, y
     cdef int a_twos[GCD_GROUP]
     cdef int b_twos[GCD_GROUP]
@@ -85,6 +86,7 @@ cdef void gcd_huge(const double* a, const double* b, int64_t n, Kind kind, char*
 
 cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y,
                     Lookahead* ahead) noexcept nogil:
+    """Writes the gcds of n <= GCD_GROUP pairs of any kinds."""
     cdef Magnitudes a, b
     cdef double huge_a[GCD_GROUP]
     cdef double huge_b[GCD_GROUP]
@@ -102,6 +104,7 @@ cdef void gcd_group(const GcdKinds* kinds, const char* x1, const char* x2, int64
 
 
 cdef void gcd_byte_run(const GcdKinds* kinds, const char* x1, const char* x2, int64_t n, char* y) noexcept nogil:
+    """Writes the gcds, or the lcms, of n pairs of int8 or uint8 values."""
     cdef char padded[2][BYTE_BATCH]
     cdef uint8_t gcds[BYTE_BATCH]
     cdef Magnitudes widened
@@ -149,7 +152,11 @@ cdef void gcd_leaf(void* context, char** runs, int64_t n, int _thread) noexcept 
 
 
 cdef int run_gcd(GcdJob* job) except -1:
-    """Computes the tiling's first total_num elements: whole slabs of the first axis, then of the next..."""
+    """Computes the tiling's first total_num elements, in C order.
+
+    They need not fill the shape, so it walks the whole slabs along the first axis, then those along the second axis
+    inside the slab that is left, and so on.
+    """
     cdef const GcdTilingData* tiling = &job.tiling
     cdef Walk slabs
     cdef int64_t slab, count, remaining = tiling.total_num
@@ -179,16 +186,17 @@ cdef void start_gcd(GcdJob* job, tuple arrays, cnp.dtype promoted) noexcept:
 
 
 def gcd(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not None, cnp.dtype promoted not None):
-    """Broadcasts x1 and x2 to `out`. An integer `out` needs finite values."""
+    """Fills `out` with the gcds of x1 and x2, which broadcast to it. An integer `out` needs finite values."""
     run_on_arrays(x1, x2, out, promoted, False)
 
 
 def lcm(cnp.ndarray x1 not None, cnp.ndarray x2 not None, cnp.ndarray out not None):
-    """Broadcasts x1 and x2 to `out`. All three hold integers."""
+    """Fills `out` with the lcms of x1 and x2, which broadcast to it. All three hold integers."""
     run_on_arrays(x1, x2, out, out.descr, True)
 
 
 cdef run_on_arrays(cnp.ndarray x1, cnp.ndarray x2, cnp.ndarray out, cnp.dtype promoted, bint wants_lcm):
+    """Describes the arrays' last axes as a tiling, so that calls and blobs take the same path, and runs it."""
     cdef GcdJob job
     cdef GcdTilingData* tiling = &job.tiling
     cdef const Axis* axis

@@ -22,7 +22,7 @@ from cannops._ext.gcd.loading cimport load_integer_kind
 from cannops._ext.gcd.magnitudes cimport gcd_magnitudes
 
 cdef enum:
-    BYTE_PAIRS = VECTOR_BYTES // 2
+    BYTE_PAIRS = VECTOR_BYTES // 2  # A vector has so many 16-bit words.
     DOUBLE_BITS = 52  # Integers of so many bits go into a double, and back, through its significand.
 
 
@@ -70,7 +70,7 @@ cdef inline void lcm_bytes(const char* x1, Kind kind1, const char* x2, Kind kind
 
 
 cdef inline double unsigned_double(uint32_t x) noexcept nogil:
-    """Converts through int32, for which every level has a vector instruction."""
+    """Converts x to a double by way of int32, for which every level has a vector instruction."""
     return <double><int32_t>(x ^ 0x80000000U) + two_to(31)
 
 
@@ -96,7 +96,7 @@ cdef inline double nearest_double(const Magnitudes* x, int64_t i) noexcept nogil
 
 cdef inline void divide_wide(const Magnitudes* x, const Magnitudes* gcds, uint64_t bound, int64_t n,
                              uint64_t* out) noexcept nogil:
-    """Writes x / gcds. Both need their high words, and neither is above `bound`."""
+    """Writes n quotients x / gcds. Both must have valid high halves, and neither may be above `bound`."""
     cdef double divisor, reciprocal, estimate, upper, tiny = two_to(-200)  # The tiny term spares a test for zero.
     cdef uint64_t quotient
     cdef int32_t remainder
@@ -131,14 +131,14 @@ cdef inline void copy_magnitudes(Magnitudes* copy, const Magnitudes* x, int64_t 
 cdef inline void lcm_group(const char* x1, Kind kind1, const char* x2, Kind kind2, int64_t n, Kind kind, char* out,
                            Lookahead* ahead) noexcept nogil:
     """Writes the lcms of n <= GCD_GROUP pairs of integers, wrapped to an integer kind."""
-    cdef Magnitudes a, b, gcds, used_up
+    cdef Magnitudes a, b, gcds, b_copy
     cdef uint64_t quotients[GCD_GROUP]
     cdef int64_t i
     load_integer_kind(x1, kind1, n, &a)
     load_integer_kind(x2, kind2, n, &b)
     copy_magnitudes(&gcds, &a, n)
-    copy_magnitudes(&used_up, &b, n)
-    gcd_magnitudes(&gcds, &used_up, n, ahead)
+    copy_magnitudes(&b_copy, &b, n)
+    gcd_magnitudes(&gcds, &b_copy, n, ahead)
     if is_wide(&a) or is_wide(&b):
         clear_unused_high(&a)
         clear_unused_high(&b)

@@ -14,6 +14,7 @@ from cannops._ext.gcd.euclid cimport GCD_GROUP, Magnitudes, is_wide
 
 
 cdef inline void load_integers(const integer* values, int64_t n, Magnitudes* out) noexcept nogil:
+    """Writes the absolute values of n integers, and their bound."""
     cdef uint64_t wide, negative, wide_bound = 0
     cdef uint32_t narrow, bound = 0
     cdef int64_t i
@@ -52,7 +53,7 @@ cdef inline void load_integer_kind(const char* run, Kind kind, int64_t n, Magnit
 
 
 cdef inline bint load_small_floats(const real* values, int64_t n, Magnitudes* out) noexcept nogil:
-    """Returns whether all magnitudes were below 2^31."""
+    """Writes the truncated magnitudes of n floats. Returns False, and leaves garbage, unless all are below 2^31."""
     cdef real magnitude, limit = two_to(31)
     cdef uint32_t bound = 0
     cdef int64_t i
@@ -66,12 +67,13 @@ cdef inline bint load_small_floats(const real* values, int64_t n, Magnitudes* ou
 
 
 cdef inline double floor_small(double x) noexcept nogil:
+    """Returns floor(x) for |x| <= 2^51, in operations that every level vectorises."""
     cdef double nearest = round_to_multiple(x, 0)
     return nearest - (1.0 if nearest > x else 0.0)
 
 
 cdef inline bint load_large_floats(const double* values, int64_t n, Magnitudes* out) noexcept nogil:
-    """Returns whether all magnitudes were below 2^64."""
+    """Writes the truncated magnitudes of n doubles. Returns False, and leaves garbage, unless all are below 2^64."""
     cdef double magnitude, upper
     cdef uint64_t number, beyond = 0, bound = 0
     cdef int64_t i
@@ -107,7 +109,10 @@ cdef inline void round_small_magnitudes(Magnitudes* x, int64_t n, int bits) noex
 
 cdef inline bint load_magnitudes(const char* run, Kind kind, Kind promoted, int64_t n, Magnitudes* out,
                                  double* huge) noexcept nogil:
-    """Fills `out`; or `huge`, returning False, if a promoted value is not finite or reaches 2^64."""
+    """Fills `out` with the truncated magnitudes that n values have once they are cast to kind `promoted`.
+
+    If one is not finite or reaches 2^64, it writes the values to `huge` instead, and returns False.
+    """
     cdef double rounded[GCD_GROUP]
     cdef float widened[GCD_GROUP]
     cdef const double* doubles

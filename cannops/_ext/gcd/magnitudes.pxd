@@ -18,11 +18,15 @@ cdef enum:
 
 
 cdef inline uint8_t both_nonzero(const Magnitudes* x, const Magnitudes* y, int i, uint32_t wide) noexcept nogil:
+    """Tells whether pair i has no zero. `wide` is all ones if the high halves count, and otherwise 0."""
     return min(x.low[i] | (x.high[i] & wide), y.low[i] | (y.high[i] & wide)) != 0
 
 
 cdef inline bint finish_if_few(Magnitudes* x, Magnitudes* y, int n) noexcept nogil:
-    """Finishes sparse data, in which few pairs lack a zero, pair by pair. Returns False if there are more."""
+    """Replaces x with gcd(x, y) pair by pair, if all but FEW_PAIRS pairs have a zero. Returns whether it did.
+
+    It gives up at once if neither of the first two pairs has a zero, so dense data pays almost nothing.
+    """
     cdef uint8_t live[GCD_GROUP]
     cdef uint32_t wide = 0xffffffffU if is_wide(x) else 0
     cdef uint16_t count = 0
@@ -49,7 +53,10 @@ cdef inline bint finish_if_few(Magnitudes* x, Magnitudes* y, int n) noexcept nog
 
 
 cdef inline void gcd_magnitudes(Magnitudes* x, Magnitudes* y, int count, Lookahead* ahead) noexcept nogil:
-    """Replaces `count` magnitudes of x with gcd(x, y). Their size, not their dtype, picks the first type."""
+    """Replaces `count` magnitudes of x with gcd(x, y), and may overwrite y.
+
+    The size of the values, and not their dtype, picks the type in which Euclid starts.
+    """
     cdef DoubleLanes doubles
     cdef uint64_t bound = x.bound | y.bound
     cdef int i, n = ceil_div(count, BATCH) * BATCH, bits = bit_length(min(x.bound, y.bound))

@@ -15,7 +15,7 @@ __all__ = ["pack_nibbles", "unpack_nibbles"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
-    NIBBLE_GRAIN = 1 << 16  # In packed bytes.
+    NIBBLE_GRAIN = 1 << 16  # So many packed bytes repay a thread.
 
 cdef struct Unpacking:
     uint8_t shift  # It is 4 to take the odd values alone.
@@ -31,11 +31,15 @@ cdef inline void pack_pairs(uint8_t* packed, const uint16_t* pairs, int64_t n) n
 
 
 cdef void pack_neighbours(void* _context, char** runs, int64_t n, int _thread) noexcept nogil:
+    """Is the leaf for values that lie side by side, so that each pair is one 16-bit item."""
     pack_pairs(<uint8_t*>runs[0], <const uint16_t*>runs[1], n)
 
 
 cdef void pack_strip(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil:
-    """Packs rows of a fractal from where they lie. The buffer, which no source can alias, makes it straight code."""
+    """Packs rows of a fractal from where they lie.
+
+    They go through a buffer, which no source can alias, so the compiler needs no test for overlap.
+    """
     cdef uint8_t packed[FRACTAL_ROW_BYTES]
     cdef char* target = runs[0]
     cdef const char* source = runs[1]
@@ -47,6 +51,7 @@ cdef void pack_strip(char** runs, int64_t rows, const int64_t* strides, const in
 
 
 cdef void pack_apart(void* _context, char** runs, int64_t n, int _thread) noexcept nogil:
+    """Is the leaf for even and odd values that come as two operands."""
     cdef uint8_t* packed = <uint8_t*>runs[0]
     cdef const uint8_t* even = <const uint8_t*>runs[1]
     cdef const uint8_t* odd = <const uint8_t*>runs[2]
@@ -56,6 +61,7 @@ cdef void pack_apart(void* _context, char** runs, int64_t n, int _thread) noexce
 
 
 cdef inline uint8_t widened(uint8_t nibble, uint8_t sign) noexcept nogil:
+    """Returns a nibble as a byte, with its sign extended if `sign` is 8."""
     return (nibble ^ sign) - sign
 
 
@@ -90,7 +96,10 @@ cdef int walk_pieces(Leaf leaf, void* context, tuple arrays, int batch_rank, tup
 
 
 def pack_nibbles(tuple arrays not None, int batch_rank, tuple pieces not None):
-    """`arrays` has the packed bytes, and then either the pairs as 16-bit items or the even and the odd values."""
+    """Packs values into arrays[0], over the pieces of core/pieces.pxd.
+
+    The values are either one array of pairs as 16-bit items, or an array of the even and one of the odd values.
+    """
     walk_pieces(pack_neighbours if len(arrays) == 2 else pack_apart, NULL, arrays, batch_rank, pieces)
 
 

@@ -35,7 +35,7 @@ __all__ = ["sigmoid"]
 ISA = CANNOPS_COMPILED_ISA.decode()
 
 cdef enum:
-    SIGMOID_GRAIN = 1 << 14
+    SIGMOID_GRAIN = 1 << 14  # So many elements repay a thread.
     IN_FLIGHT = 6  # So many vectors take each step together, because each step waits for the one before.
     INTEGER_GROUP = 768  # So many integers are converted at a time. It is a whole number of steps on every level.
 
@@ -62,7 +62,7 @@ cdef inline double coefficient(bint single, int term) noexcept nogil:
 
 
 cdef inline always_inlined sigmoid_step(const vreal* _type, const char* source, char* out) noexcept nogil:
-    """Computes IN_FLIGHT vectors."""
+    """Writes the sigmoid of IN_FLIGHT vectors, with the names of the method above. `out` may be `source`."""
     cdef vreal x[IN_FLIGHT]
     cdef vreal r[IN_FLIGHT]
     cdef vreal t[IN_FLIGHT]
@@ -103,7 +103,7 @@ cdef inline always_inlined sigmoid_step(const vreal* _type, const char* source, 
 
 
 cdef void sigmoid_run(const vreal* _type, const char* x, int64_t size, char* out) noexcept nogil:
-    """Computes `size` bytes. The last are padded to a whole step, so that all elements take the same one."""
+    """Writes the sigmoid of `size` bytes of floats. The tail is padded, so every element takes the same code."""
     cdef vreal padded[IN_FLIGHT]
     cdef int64_t step, rest = size % sizeof(padded)
     for step in range(<int64_t>(size // sizeof(padded))):
