@@ -9,7 +9,7 @@ SHELL := env sh
 SOURCES := setup.py pyproject.toml MANIFEST.in $(shell find cannops -type f ! -name '*.pyc' ! -name '*.so')
 SANITIZERS := -fsanitize=address,undefined -fno-sanitize-recover=all -fno-wrapv
 OPTIONAL := tests/test_examples.py tests/ops/test_dask.py tests/cli/test_compare_files.py tests/cli/test_compare_report.py \
-	tests/cli/test_headers_commands.py
+	tests/cli/test_headers_commands.py tests/ops/test_sparse_output.py
 EMULATED := tests/ops tests/tiling tests/npu tests/test_faults.py tests/test_runtime.py
 
 .PHONY: demo test peers test-slow lint bench fuzz vectorised sdist wheel sanitize test-clang test-numpy1 \
@@ -93,7 +93,7 @@ test-editable: sdist
 
 test-extras: wheel
 	tools/test_install.sh wheelhouse/*.whl -- $(ARGS)
-	for extra in headers files plot dask; do \
+	for extra in headers files plot sparse dask; do \
 		tools/test_install.sh "$$(echo wheelhouse/*.whl)[$$extra]" -- $(OPTIONAL) || exit; \
 	done
 
