@@ -8,6 +8,14 @@ _Pieces: TypeAlias = tuple[tuple[tuple[int, ...], tuple[tuple[int, ...], ...]], 
 
 ISA: str
 
+# Each maps the key of a loop, from tiles/loops.py, to a capsule with its C functions.
+binary_loops: dict[str, object]
+scalar_loops: dict[str, object]
+unary_loops: dict[str, object]
+to_float_loops: dict[str, object]
+to_integer_loops: dict[str, object]
+reducers: dict[str, object]
+
 def apart_from(source: Array, out: Array, in_step: bool) -> Array: ...
 def copy_array(target: Array, source: Array) -> None: ...
 def value_range(integers: Array) -> tuple[int, int]: ...
