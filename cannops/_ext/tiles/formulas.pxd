@@ -147,8 +147,9 @@ cdef inline float fused(float a, float b, float c) noexcept nogil:
         return fused_float(a, b, c)
     cdef double term = <double>a * b, near = term + c, of_c = near - term
     cdef double outward = near * ((term - (near - of_c)) + (c - of_c))
-    cdef uint64_t inward = double_bits(bits_double(1) if outward < 0 else 0)  # SSE2 selects only doubles.
-    cdef uint64_t inexact = inward | double_bits(bits_double(1) if outward > 0 else 0)
+    # SSE2 selects only doubles, so each condition becomes an integer by way of a sign bit.
+    cdef uint64_t inward = double_bits(outward if outward < 0 else 0) >> 63
+    cdef uint64_t inexact = inward | double_bits(-outward if outward > 0 else 0) >> 63
     return <float>bits_double(double_bits(near) - inward | inexact)
 
 

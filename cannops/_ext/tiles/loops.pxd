@@ -11,7 +11,9 @@ cdef extern from *:
     """
     #define flattened __attribute__((flatten)) void
     """
-    ctypedef void flattened  # As a return type, it inlines all that the function calls, which lets loops vectorise.
+    # As a return type, it inlines all that the function calls, which lets loops vectorise. GCC does not look into a
+    # callee that is always_inlined, so one that calls a large formula must be flattened too.
+    ctypedef void flattened
 
 # Computes n elements. `runs` has a packed, native run of each operand, dst first.
 ctypedef void (*RunLoop)(char** runs, int64_t n) noexcept nogil
