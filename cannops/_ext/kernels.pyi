@@ -12,6 +12,7 @@ ISA: str
 binary_loops: dict[str, object]
 scalar_loops: dict[str, object]
 unary_loops: dict[str, object]
+series_loops: dict[str, object]
 to_float_loops: dict[str, object]
 to_integer_loops: dict[str, object]
 reducers: dict[str, object]

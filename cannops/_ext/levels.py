@@ -22,10 +22,16 @@ LEVELS = (
     Level("baseline", ()),
     Level("x86-64-v3", ("-march=x86-64-v3",)),
     # The others wait for memory, and would only pay for the lower clock at which some processors run AVX-512.
-    Level("x86-64-v4", ("-march=x86-64-v4", "-mprefer-vector-width=512"), only=("gcd", "sigmoid")),
+    Level(
+        "x86-64-v4",
+        ("-march=x86-64-v4", "-mprefer-vector-width=512"),
+        only=("gcd", "sigmoid", "tiles.series"),
+    ),
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
 # FOLDER.PART is one of several modules that a template makes, which build in parallel.
-TILE_PARTS = ("tiles.binary", "tiles.scalar", "tiles.unary", "tiles.to_float", "tiles.to_integer")
+TILE_PARTS = tuple(
+    f"tiles.{part}" for part in ("binary", "scalar", "unary", "series", "to_float", "to_integer")
+)
 FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid", *TILE_PARTS)

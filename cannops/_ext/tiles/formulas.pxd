@@ -1,5 +1,5 @@
-# What the table's formulas call. All of it inlines into loops that vectorise, and gives the same bits on every
-# level: nothing is fused unless the result is the same either way.
+# What the table's formulas call. All of it inlines into loops that vectorise. Only exp and log, whose multiply-adds
+# are fused on some levels, may differ in the last place between levels.
 
 from libc.math cimport INFINITY, NAN, fabsf, sqrtf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -90,6 +90,11 @@ cdef inline float ln2_tail() noexcept nogil:
     return 1.4286068203094173e-06
 
 
+cdef inline float line(float start, float slope, float x) noexcept nogil:
+    """Returns start + slope * x."""
+    return multiply_add(slope, x, start)
+
+
 cdef inline float exp(float a) noexcept nogil:
     """Returns e^a = 2^n e^r, with |r| <= ln(2) / 2 and Taylor's series for e^r. 2^n comes in two normal halves."""
     cdef float lowest = -104, highest = 89  # Beyond these the result is 0 or Inf.
@@ -97,16 +102,13 @@ cdef inline float exp(float a) noexcept nogil:
     cdef float rounder = 1.5 * two_to(FRACTION_BITS) + 2 * EXPONENT_BIAS  # It leaves n, biased twice, in the low bits.
     cdef float x = lowest if lowest > a else a
     x = highest if highest < x else x
-    cdef float shifted = x * log2_e + rounder, n = shifted - rounder
-    cdef float r = (x - n * ln2_head()) - n * ln2_tail(), square = r * r
-    cdef float series = (
-        (<float>(1.0 / 2) + r * <float>(1.0 / 6)) + square * (
-            (<float>(1.0 / 24) + r * <float>(1.0 / 120)) + square * (<float>(1.0 / 720) + r * <float>(1.0 / 5040))
-        )
-    )
+    cdef float shifted = line(rounder, log2_e, x), n = shifted - rounder
+    cdef float r = line(line(x, -ln2_head(), n), -ln2_tail(), n), square = r * r
+    cdef float series = line(line(1.0 / 24, 1.0 / 120, r), line(1.0 / 720, 1.0 / 5040, r), square)
+    series = line(line(1.0 / 2, 1.0 / 6, r), series, square)
     cdef uint32_t exponents = float_bits(shifted), first = exponents >> 1
     return (
-        (<float>1 + (r + square * series))
+        (<float>1 + line(r, series, square))
         * bits_float(first << FRACTION_BITS) * bits_float((exponents - first) << FRACTION_BITS)
     )
 
@@ -122,8 +124,8 @@ cdef inline float log(float a) noexcept nogil:
     cdef float f = bits_float(bits - (<uint32_t>exponent << FRACTION_BITS)) - <float>1
     cdef float n = <float>(exponent - (<int32_t>FRACTION_BITS & -<int32_t>is_subnormal))
     cdef float s = f / (<float>2 + f), z = s * s
-    cdef float series = z * (<float>(2.0 / 3) + z * (<float>(2.0 / 5) + z * (<float>(2.0 / 7) + z * <float>(2.0 / 9))))
-    cdef float result = n * ln2_head() + (f - (s * (f - series) - n * ln2_tail()))
+    cdef float series = line(2.0 / 3, line(2.0 / 5, line(2.0 / 7, 2.0 / 9, z), z), z)
+    cdef float result = line(f - line(n * -ln2_tail(), line(f, -series, z), s), ln2_head(), n)
     result = result if a < <float>INFINITY else a
     result = <float>NAN if a < 0 else result
     return -<float>INFINITY if a == 0 else result

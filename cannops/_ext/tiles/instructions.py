@@ -27,7 +27,8 @@ class Instruction(NamedTuple):
     wraps: bool = False  # Signed integers give the bits that unsigned ones do, and so share their loops.
     divides: bool = False  # The last operand is a divisor, so an integer one must not be zero.
     on_bits: str = ""  # A quicker formula for the bits of 16-bit floats.
-    tabulated: bool = False  # The formula is unary and slow, so 16-bit floats read a table of its results.
+    # The formula is unary and long. So it gets the widest vectors, and 16-bit floats read a table of its results.
+    is_series: bool = False
     start: str = ""  # What a reduction starts from: "zero", or the "least" or "greatest" value.
 
     @property
@@ -160,7 +161,7 @@ INSTRUCTIONS = (
         lambda a: np.exp(wide(a)),
         "exp(a, out=out)",
         ulps=1,
-        tabulated=True,
+        is_series=True,
     ),
     Instruction(
         "tlog",
@@ -170,7 +171,7 @@ INSTRUCTIONS = (
         lambda a: np.log(wide(a)),
         "log(a, out=out)",
         ulps=1,
-        tabulated=True,
+        is_series=True,
     ),
     Instruction("tsqrt", UNARY, FLOATS, "formulas.sqrt(a)", lambda a: np.sqrt(wide(a)), "sqrt(a, out=out)"),
     Instruction(

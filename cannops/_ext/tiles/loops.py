@@ -54,12 +54,12 @@ def _served_by(row: Instruction, dtype: str) -> str:
 
 def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> Loop:
     operands = "ab"[: len(row.form.sources) + ("scalar" in row.form.options)]
-    part = "scalar" if repeats else "binary" if operands == "ab" else "unary"
+    part = "scalar" if repeats else "binary" if operands == "ab" else "series" if row.is_series else "unary"
     is_short_float = source in ("float16", "bfloat16")
     if is_short_float and row.on_bits:
         return Loop(part, row.on_bits, "uint16", "uint16", operands, repeats)
     source, dst = _served_by(row, source), _served_by(row, dst)
-    tabulated = is_short_float and row.tabulated
+    tabulated = is_short_float and row.is_series
     return Loop(part, row.formula, source, dst, operands, repeats, row.form.reads_dst, tabulated)
 
 
