@@ -75,6 +75,28 @@ def test_on_several_threads(count, size, way, threads, rng):
     assert_same(accumulated(out, values), out + np.bincount(values, minlength=size))
 
 
+@pytest.mark.parametrize("is_ragged", [False, True])
+def test_threads_that_share_the_rows_add_all_or_none(is_ragged, threads, rng):
+    shape, size = (37, 7000), 50_000
+    values, weights = rng.integers(0, 99, shape) * 500, rng.standard_normal(shape).astype("f4")
+    rows, options = np.indices(shape, sparse=True)[:1], {"axis": 1}
+    if is_ragged:
+        values, weights = values.ravel(), weights.ravel()
+        offsets = np.r_[0, 0, np.sort(rng.integers(0, values.size, shape[0] - 2)), values.size]
+        rows, options = (np.repeat(np.arange(shape[0]), np.diff(offsets)),), {"offsets": offsets}
+    held = rng.integers(0, 9, (shape[0], size), "i4")
+    assert_same(accumulated(held, values, **options), added_in_order(held, values, None, rows))
+    sums = accumulated(held.astype("f4"), values, weights, deterministic=True, **options)
+    assert_same(sums, added_in_order(held.astype("f4"), values, weights, rows))
+    for row in (1, 20, 36):
+        out = held.copy()
+        out[row] = np.iinfo("i4").max - 1
+        before = out.copy()
+        with pytest.raises(OverflowError):
+            cannops.bincount(values, out=out, accumulate=True, **options)
+        assert_same(out, before)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
 def test_long_vectors_on_several_threads(dtype, threads, rng):
     values, weights = rng.integers(-1, 200, 150), rng.standard_normal((150, 1100)).astype(dtype)

@@ -1,7 +1,8 @@
 # Adding entries straight into `out`, one after another, with a journal of what each place held.
 #
 # That gives the promised result only if no step overflows, and in an exact sum only if none rounds. At the first step
-# that does, the journal takes all back, and the caller forms the sums apart from `out`.
+# that does, the journal takes all back, and the caller forms the sums apart from `out`. Rows share no place, so
+# threads may each keep a journal of some whole rows.
 
 from libc.math cimport signbit
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
@@ -12,12 +13,12 @@ from cannops._ext.bincount.job cimport BLOCK
 from cannops._ext.bincount.pattern cimport read_wide
 from cannops._ext.core.convert cimport as_doubles, as_floats
 from cannops._ext.core.lookahead cimport prefetch_bytes
-from cannops._ext.core.machine cimport add_overflows, unlikely
+from cannops._ext.core.machine cimport add_overflows, prefetch, unlikely
 from cannops._ext.core.numbers cimport (
     F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, bit_length, integer, is_integer, part_start, precision, real,
 )
 from cannops._ext.core.threads cimport WATCHED_WORK, Worker, should_stop
-from cannops._ext.hits.places cimport NOWHERE, PREFETCHED_BYTES
+from cannops._ext.hits.places cimport NOWHERE, PLACES_AHEAD, PREFETCHED_BYTES
 
 cdef enum:
     VECTORS_AHEAD = 4  # Memory is asked for the vector at the place so many further on.
@@ -27,7 +28,7 @@ cdef struct Journal:
     Kind kind
     int64_t item
     const int64_t* places
-    int64_t count
+    int64_t first, end  # It adds the entries between these.
     int64_t width  # A place has so many packed components. If it has several, no step can fail.
     int64_t tasks  # Each takes a strip of those.
     Column weights  # It has no data if each entry adds 1.
@@ -35,7 +36,7 @@ cdef struct Journal:
     bint repeats  # A place may come twice.
     bint marks  # The places are bools, to be set.
     char* held  # It has what the place of each entry held before it.
-    int64_t done  # So many entries have been added.
+    int64_t done  # The entries before this one have been added.
 
 
 cdef inline bint places_repeat(const int64_t* places, int64_t n) noexcept nogil:
@@ -56,6 +57,7 @@ cdef inline int64_t add_integers(integer* held, const Journal* journal, const in
     cdef integer* cell
     cdef int64_t i, total
     for i in range(n):
+        prefetch(lowest + places[min(i + PLACES_AHEAD, n - 1)])
         if places[i] == NOWHERE:
             continue
         cell = <integer*>(lowest + places[i])
@@ -80,6 +82,7 @@ cdef inline int64_t add_reals(real* held, const Journal* journal, const int64_t*
     cdef real total
     cdef int64_t i
     for i in range(n):
+        prefetch(lowest + places[min(i + PLACES_AHEAD, n - 1)])
         if places[i] == NOWHERE:
             continue
         cell = <real*>(lowest + places[i])
@@ -156,19 +159,19 @@ cdef inline bint has_float_weights(const Journal* journal) noexcept nogil:
     return journal.weights.operand.data != NULL and not is_integer(journal.weights.operand.kind)
 
 
-cdef inline void add_with_journal(void* context, int64_t _task, Worker* worker) noexcept nogil:
+cdef inline void add_with_journal(void* journals, int64_t task, Worker* worker) noexcept nogil:
     """Adds entries until all are done, or one cannot be. Any entry may be the first to touch a page of `out`."""
-    cdef Journal* journal = <Journal*>context
+    cdef Journal* journal = <Journal*>journals + task
     cdef int64_t n = 0, added = 0
-    while added == n and journal.done < journal.count:
-        n = min(journal.count - journal.done, <int64_t>BLOCK)
+    while added == n and journal.done < journal.end:
+        n = min(journal.end - journal.done, <int64_t>BLOCK)
         if has_float_weights(journal):
             added = add_floats(journal, journal.places + journal.done, journal.held + journal.done * journal.item, n)
         else:
             added = add_whole_numbers(journal, journal.places + journal.done,
                                       journal.held + journal.done * journal.item, n)
         journal.done += added
-        if journal.done < journal.count and should_stop(worker, WATCHED_WORK):
+        if journal.done < journal.end and should_stop(worker, WATCHED_WORK):
             return
 
 
@@ -191,8 +194,8 @@ cdef inline void add_strip_with_journal(void* context, int64_t task, Worker* _wo
     cdef int64_t i, n, component, item = journal.item, first = part_start(journal.width, journal.tasks, task)
     cdef int64_t end = part_start(journal.width, journal.tasks, task + 1)
     cdef int64_t prefetched = min((end - first) * item, <int64_t>PREFETCHED_BYTES)
-    for i in range(journal.count):
-        prefetch_bytes(journal.lowest + journal.places[min(i + VECTORS_AHEAD, journal.count - 1)] + first * item,
+    for i in range(journal.end):
+        prefetch_bytes(journal.lowest + journal.places[min(i + VECTORS_AHEAD, journal.end - 1)] + first * item,
                        prefetched)
         component = first
         while component < end and journal.places[i] != NOWHERE:
@@ -209,6 +212,6 @@ cdef inline void add_strip_with_journal(void* context, int64_t task, Worker* _wo
 
 cdef inline void take_back(const Journal* journal) noexcept nogil:
     cdef int64_t i, size = journal.width * journal.item
-    for i in range(journal.done - 1, -1, -1):
+    for i in range(journal.done - 1, journal.first - 1, -1):
         if journal.places[i] != NOWHERE:
             memcpy(journal.lowest + journal.places[i], journal.held + i * size, size)

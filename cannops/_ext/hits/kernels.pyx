@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from cannops._ext.bincount.arguments cimport Axes, elements_in, flat_column, indices_of, take_entries_in_order
-from cannops._ext.bincount.columns cimport Column, Step, set_index
+from cannops._ext.bincount.columns cimport Column, Step, index_at, set_index
 from cannops._ext.bincount.job cimport BincountJob
 from cannops._ext.bincount.options cimport (
     AUTOMATIC, BINARY, DECLINED, EXACT, MAY_HAVE_INVALID_ENTRIES, OVERFLOWED, Outcome, Summation, Tuning,
@@ -14,7 +14,7 @@ from cannops._ext.bincount.options cimport (
 from cannops._ext.bincount.schedule cimport PAGE
 from cannops._ext.bincount.strategies cimport SMALL_SCRATCH, SmallScratch, scratch
 from cannops._ext.core.machine cimport CACHE_LINE, CANNOPS_COMPILED_ISA
-from cannops._ext.core.numbers cimport BF16, F16, is_integer
+from cannops._ext.core.numbers cimport BF16, F16, is_integer, part_start
 from cannops._ext.core.operands cimport Operand, operand_of, size_of
 from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Task, share_out, team_size
 from cannops._ext.core.walk cimport MAX_AXES
@@ -157,22 +157,39 @@ cdef bint start_journal(Journal* journal, Step* axes, cnp.ndarray weights, cnp.n
     return target.usable and target.kind != F16 and target.kind != BF16
 
 
-cdef int run_journal(Journal* journal) except -1:
+cdef void share_rows(const Journal* whole, cnp.ndarray row_starts, int64_t row_count, Journal* journals,
+                     int parts) noexcept:
+    """Cuts a journal into several of whole rows. Those are consecutive, and equal unless `row_starts` is given."""
+    cdef int64_t row, first = 0
+    cdef int part
+    for part in range(parts):
+        journals[part] = whole[0]
+        journals[part].first = journals[part].done = first
+        if part + 1 < parts:
+            row = part_start(row_count, parts, part + 1)
+            first = row * (whole.end // row_count) if row_starts is None else index_at(indices_of(row_starts), row)
+            first = journals[part].end = min(max(first, journals[part].first), whole.end)
+
+
+cdef int run_journals(Journal* journals, int parts, int threads, int64_t weights) except -1:
     """Returns whether all entries were added. If not, and if it raises, none has been."""
-    cdef int threads = team_size(journal.count * journal.width, PLACES_GRAIN)
+    cdef bint is_whole = False
+    cdef int part
     try:
-        if journal.width > 1:  # The strips must all get to the end, for `done` to hold for each.
-            journal.tasks, journal.done = max(min(threads, journal.width // JOURNAL_STRIP), 1), journal.count
-            run_tasks(add_strip_with_journal, journal, journal.tasks, threads, journal.count * journal.width, False)
+        if journals.width > 1:  # The strips must all get to the end, for `done` to hold for each.
+            journals.tasks, journals.done = max(min(threads, journals.width // JOURNAL_STRIP), 1), journals.end
+            run_tasks(add_strip_with_journal, journals, journals.tasks, threads, weights, False)
         else:
-            run_tasks(add_with_journal, journal, 1, 1, journal.count)
+            run_tasks(add_with_journal, journals, parts, min(threads, parts), weights)
         PyErr_CheckSignals()
-    except BaseException:
-        take_back(journal)
-        raise
-    if journal.done < journal.count:
-        take_back(journal)
-    return journal.done == journal.count
+        is_whole = True
+        for part in range(parts):
+            is_whole &= journals[part].done == journals[part].end
+    finally:
+        if not is_whole:
+            for part in range(parts):
+                take_back(&journals[part])
+    return is_whole
 
 
 def add_in_place(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray out not None, Summation summation,
@@ -189,20 +206,28 @@ def add_in_place(cnp.ndarray values not None, cnp.ndarray weights, cnp.ndarray o
     cdef int bins_axis = out.ndim - 1 - (0 if weights is None else weights.ndim - values.ndim)
     if not start_journal(&journal, axes, weights, out, bins_axis, summation):
         return <int>DECLINED
-    journal.count = size_of(values)
-    cdef int64_t size = journal.count * (sizeof(int64_t) + journal.width * journal.item)
+    journal.end = size_of(values)
+    cdef int64_t size = journal.end * (sizeof(int64_t) + journal.width * journal.item)
     cdef int64_t* places = <int64_t*>small.bytes
     if size > SMALL_SCRATCH:
         owner = []
         places = <int64_t*>scratch(owner, size, False)
     if locate(values, rows, row_starts, out, bins_axis, places) and not may_drop:
         return <int>MAY_HAVE_INVALID_ENTRIES
-    journal.places, journal.held = places, <char*>(places + journal.count)
+    journal.places, journal.held = places, <char*>(places + journal.end)
     if (summation == BINARY and not journal.marks) or (journal.exact and not is_integer(journal.kind)):
-        journal.repeats = places_repeat(places, journal.count)
+        journal.repeats = places_repeat(places, journal.end)
         if journal.repeats and summation == BINARY:
             return <int>DECLINED
-    return 0 if run_journal(&journal) else <int>DECLINED
+    cdef int threads = team_size(journal.end * journal.width, PLACES_GRAIN)
+    cdef int64_t row_count = elements_in(out, 0, bins_axis)
+    cdef int parts = min(tasks_for(threads), row_count) if rows is None and journal.width == 1 else 1
+    cdef Journal* journals = &journal
+    if parts > 1:
+        owner = owner or []
+        journals = <Journal*>scratch(owner, parts * sizeof(Journal), False)
+        share_rows(&journal, row_starts, row_count, journals, parts)
+    return 0 if run_journals(journals, parts, threads, journal.end * journal.width) else <int>DECLINED
 
 
 cdef int transfer(cnp.ndarray out, int bins_axis, cnp.ndarray places, cnp.ndarray copy, bint swaps) except -1:
