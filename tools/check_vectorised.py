@@ -50,7 +50,7 @@ HOT_FUNCTIONS = {
     "reductions": " ".join(
         f"{name}_take" for name in TILE_LOOPS.loops_in("reducers").values() if "int64" not in name
     ),
-    "extremes": "scan_integers scan_exponents",
+    "extremes": "scan_integers scan_lower_halves scan_exponents",
     "bincount": """
         all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats
         add_counts_to_floats widen_run

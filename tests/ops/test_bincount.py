@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import cannops
+from cannops import _ext
 from oracles import FLOATS, INTEGERS, assert_same, awkward_views, converted, peak_bytes, random_bits
 
 pytestmark = pytest.mark.usefixtures("isa")
@@ -285,6 +286,14 @@ def test_bad_input_leaves_out_untouched(arguments, options, error, message):
     with pytest.raises(error, match=message):
         cannops.bincount(*arguments, out=out, **options)
     assert out.tolist() == [5, 0, 1]
+
+
+@pytest.mark.parametrize("place", [0, 1, 70, 99])
+@pytest.mark.parametrize("odd_one", [2**32 - 1, 2**32, 2**32 + 3, -1, 3 - 2**32])
+def test_the_range_of_64_bit_values_includes_their_upper_halves(odd_one, place):
+    values = np.arange(2, 102)
+    values[place] = odd_one
+    assert _ext.kernels.value_range(values) == (values.min(), values.max())
 
 
 def test_impossible_sizes_say_what_to_pass():

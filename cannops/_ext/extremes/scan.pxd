@@ -33,10 +33,26 @@ cdef inline void widen_extremes(Extremes* found, int64_t low, int64_t high, bint
     found.nonfinite |= nonfinite
 
 
+cdef inline bint scan_lower_halves(const uint64_t* values, int64_t n, Extremes* found) noexcept nogil:
+    """Widens `found` if all n values fit 32 bits, which are far quicker to compare. Returns whether they do."""
+    cdef uint64_t bound = 0
+    cdef uint32_t low = <uint32_t>values[0], high = low
+    cdef int64_t i
+    for i in range(n):
+        bound |= values[i]
+        low, high = min(low, <uint32_t>values[i]), max(high, <uint32_t>values[i])
+    if bound >> 32:
+        return False
+    widen_extremes(found, low, high, False)
+    return True
+
+
 cdef inline void scan_integers(const integer* values, int64_t n, Extremes* found) noexcept nogil:
     """Widens `found` to cover n >= 1 values. uint64 is capped at 2^63 - 1."""
     cdef integer value, low = values[0], high = low
     cdef int64_t i
+    if sizeof(integer) == 8 and <uint64_t>low >> 32 == 0 and scan_lower_halves(<const uint64_t*>values, n, found):
+        return
     for i in range(n):
         value = values[i]
         low = value if value < low else low
