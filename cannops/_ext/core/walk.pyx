@@ -24,8 +24,9 @@ cdef enum:
     MIN_RUN = 64  # Runs of fewer elements are gathered into blocks.
     MAX_RUN = 1 << 14
     SOURCE_STREAMS = 8  # A cache set holds so many lines.
+    CACHE_SETS_BYTES = 4096  # Addresses so far apart share a set of the first-level cache.
     STRIP_ROWS = 64
-    BLOCK_STRIPS = 16
+    BLOCK_STRIPS = 16  # A block has so many strips of STRIP_ROWS, or more of fewer rows.
     DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
     ROWS_AHEAD = 32
     STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
@@ -154,12 +155,28 @@ cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
     return widest_stride(&walk.axes[2]) <= FRACTAL_ROW_BYTES and walk.axes[2].length > STRIP_ROWS
 
 
+cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
+    """Returns how many rows a strip may have, if the next strip is to find its cache lines still there.
+
+    Rows whose distance has a large power of two in it crowd into few sets. The processor hides that for one operand.
+    """
+    cdef int64_t stride, sets, fewest_sets = STRIP_ROWS
+    cdef int k, scattered = 0
+    for k in range(walk.operand_count):
+        stride = llabs(walk.axes[2].stride[k])
+        if stride > CACHE_LINE:
+            sets = CACHE_SETS_BYTES >> trailing_zeros(stride | CACHE_SETS_BYTES)
+            scattered, fewest_sets = scattered + 1, min(fewest_sets, sets)
+    return min(max(2 * fewest_sets, <int64_t>SOURCE_STREAMS), <int64_t>STRIP_ROWS) if scattered > 1 else STRIP_ROWS
+
+
 cdef void shape_strips(Walk* walk) noexcept nogil:
     """Goes down the axis with the shortest steps, and across the next shortest that some operand is packed along.
 
     So a fractal layout and a plain one are both read where they lie, in whole cache lines.
     """
     cdef Axis* axes = walk.axes
+    cdef int64_t rows
     cdef int k, operand
     if walk.rank == 2:
         add_axis(walk, 1, 0, 0, 0)
@@ -174,8 +191,9 @@ cdef void shape_strips(Walk* walk) noexcept nogil:
                 axes[1], axes[k] = axes[k], axes[1]
                 break
     axes[0].extent = axes[0].length
-    axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS if strips_are_deep(walk) else <int64_t>STRIP_ROWS)
-    axes[1].extent = min(axes[1].length, <int64_t>BLOCK_STRIPS)
+    rows = strip_rows(walk)
+    axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS if strips_are_deep(walk) else rows)
+    axes[1].extent = min(axes[1].length, BLOCK_STRIPS * STRIP_ROWS // rows)
     if strips_are_deep(walk) and walk.rank == 3 and axes[2].extent < axes[2].length:
         axes[1].extent = 1
         axes[2].extent = min(axes[2].length, <int64_t>MAX_RUN)
