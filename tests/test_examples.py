@@ -29,6 +29,13 @@ def scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+def skip_without_libraries(code):
+    for library in set(re.findall(r"import (torch|dask|scipy)", code)):
+        pytest.importorskip(library)
+    if "read_header(" in code:
+        pytest.importorskip("clang")
+
+
 def run_doctest(text, namespace, name):
     test = doctest.DocTestParser().get_doctest(text, namespace, name, name, 0)
     assert not doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, clear_globs=False).failed
@@ -37,8 +44,7 @@ def run_doctest(text, namespace, name):
 
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
 def test_script(script, capfd):
-    if "import torch" in script.read_text():
-        pytest.importorskip("torch")
+    skip_without_libraries(script.read_text())
     runpy.run_path(str(script), run_name="__main__")
     assert capfd.readouterr().out
 
@@ -47,8 +53,7 @@ def test_script(script, capfd):
 def test_page(page):
     text, namespace = page.read_text(encoding="utf-8"), {}
     for block in re.findall(r"(?s)```python\n(.*?)```", text):
-        for library in set(re.findall(r"import (torch|dask|scipy)", block)):
-            pytest.importorskip(library)
+        skip_without_libraries(block)
         if ">>>" in block:
             namespace = run_doctest(block, namespace, page.name)
         else:
@@ -67,6 +72,7 @@ def test_links(page):
 def test_docstring(name):
     owner = PUBLIC[name]
     assert ">>>" in inspect.getdoc(owner)
+    skip_without_libraries(inspect.getdoc(owner))
     members = inspect.getmembers(owner) if inspect.isclass(owner) else []
     for each in (owner, *(member for key, member in members if not key.startswith("_"))):
         run_doctest(inspect.getdoc(each) or "", {"np": np, "cannops": cannops}, name)

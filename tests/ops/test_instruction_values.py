@@ -73,8 +73,8 @@ def test_every_16_bit_float_through_each_unary_instruction(name, dtype):
 @pytest.mark.parametrize("name", ["texp", "tlog", "tsqrt", "trsqrt", "trecip"])
 @pytest.mark.parametrize("step", [4099, pytest.param(1, marks=pytest.mark.slow)])
 def test_float32_functions_over_their_whole_range(name, step):
-    for start in range(0, 2**32, 2**22 * step):
-        x = np.arange(start, min(start + 2**22 * step, 2**32), step).astype("u4").view(SINGLE)
+    for start in range(0, 2**32, 2**16 * step):
+        x = np.arange(start, min(start + 2**16 * step, 2**32), step).astype("u4").view(SINGLE)
         assert_same(
             result_of(name, SINGLE, x), BY_NAME[name].expected(x[None], x[None])[0], BY_NAME[name].ulps
         )
