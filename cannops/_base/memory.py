@@ -23,7 +23,7 @@ def is_addressable(shape: tuple[int, ...], dtype: DType) -> bool:
     return math.prod(filter(None, shape)) * dtype.itemsize <= INT64_MAX
 
 
-def refusal(shape: tuple[int, ...], dtype: DType, advice: str = "") -> MemoryError:
+def allocation_error(shape: tuple[int, ...], dtype: DType, advice: str = "") -> MemoryError:
     """Returns the error for an array that cannot be allocated."""
     message = f"cannot allocate {math.prod(shape) * dtype.itemsize:,} bytes for {dtype} of shape {shape}"
     return MemoryError(f"{message}; {advice}" if advice else message)
@@ -32,7 +32,7 @@ def refusal(shape: tuple[int, ...], dtype: DType, advice: str = "") -> MemoryErr
 def check_available(shape: tuple[int, ...], dtype: DType, advice: str = "") -> None:
     """Refuses more than the process can have, which an overcommitting kernel would grant and later kill it for."""
     if math.prod(shape) * dtype.itemsize > _MEMORY_BYTES or not is_addressable(shape, dtype):
-        raise refusal(shape, dtype, advice)
+        raise allocation_error(shape, dtype, advice)
 
 
 def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False, advice: str = "") -> Array:
@@ -41,4 +41,4 @@ def allocate(shape: tuple[int, ...], dtype: DType, *, zeroed: bool = False, advi
     try:
         return np.zeros(shape, dtype) if zeroed else np.empty(shape, dtype)
     except MemoryError:
-        raise refusal(shape, dtype, advice) from None
+        raise allocation_error(shape, dtype, advice) from None

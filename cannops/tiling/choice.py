@@ -40,19 +40,26 @@ def choose_struct(
         return Choice(fitting[0], structs[fitting[0]], reason)
     if fitting or (launch is not None and registered):
         raise _ambiguity(header, structs, fitting)
+    return _choose_among_all(header, fits, list(registered), is_launch=launch is not None)
 
+
+def _choose_among_all(
+    header: Header, fits: Callable[[type[Struct]], bool], misfits: list[str], *, is_launch: bool
+) -> Choice:
+    """Chooses where no registered struct fits. `misfits` names those that are registered."""
     structs = _candidates(header)
     held = {inner for struct in structs.values() for inner in _held_by(struct)}
     outermost = [name for name, struct in structs.items() if struct not in held]
     fitting = [name for name in outermost if fits(structs[name])]
-    if not fitting and launch is None:
+    if not fitting and not is_launch:  # A blob may be one part of a tiling, but a launch has the whole.
         fitting = [name for name in structs if fits(structs[name])]
+    # A struct that could not be laid out may be the right one, so no other wins in its absence.
     if header._undecided and (len(fitting) < 2 or not structs):
         doubtful = header._undecided[-1]
         others = f"; or choose {_listing(structs, fitting)} with --struct" if fitting else ""
         raise TilingError(f"{doubtful} cannot be laid out: {header.refused[doubtful]}{others}")
-    if len(fitting) == 1 and len(outermost) + len(registered) > 1 and fitting != list(registered):
-        passed_over = f"; {next(iter(registered))} is registered, but does not" if registered else ""
+    if len(fitting) == 1 and len(outermost) + len(misfits) > 1 and fitting != misfits:
+        passed_over = f"; {misfits[0]} is registered, but does not" if misfits else ""
         return Choice(fitting[0], structs[fitting[0]], f"alone fits{passed_over}")
     if len(outermost) == 1 and fitting in ([], outermost):
         reason = "the header's only struct" if len(structs) == 1 else "holds the header's other structs"

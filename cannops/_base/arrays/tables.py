@@ -55,7 +55,7 @@ def column_values(column: Any, name: str) -> Array:
     return values
 
 
-def check_not_coded(column: Any, name: str) -> None:
+def refuse_non_integer_categories(column: Any, name: str) -> None:
     """Raises a TypeError for a categorical or dictionary column whose categories are not integers."""
     kind = getattr(column, "dtype", None)
     if is_instance(kind, "pandas", "CategoricalDtype"):

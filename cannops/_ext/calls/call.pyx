@@ -141,7 +141,7 @@ cdef class Call:
                 return array
             array = self.torch.new_tensor(dtype, ndim, extents, strides)
         except (MemoryError, RuntimeError):  # PyTorch raises the second.
-            raise memory.refusal(shape, dtype) from None
+            raise memory.allocation_error(shape, dtype) from None
         self.target = cnp.get_array_base(array)
         if zeroed:
             fill_with_zeros(array)
@@ -191,7 +191,7 @@ cdef int read_extents(tuple shape, cnp.dtype dtype, cnp.npy_intp* extents) excep
             extents[axis] = shape[axis]
             size *= max(extents[axis], 1)
     except OverflowError:
-        raise memory.refusal(shape, dtype) from None
+        raise memory.allocation_error(shape, dtype) from None
     if size > SMALL_BYTES:
         memory.check_available(shape, dtype)
     return ndim
@@ -243,7 +243,7 @@ cdef cnp.ndarray new_zeros(tuple shape, cnp.dtype dtype):
     try:
         return cnp.PyArray_ZEROS(ndim, extents, dtype.type_num, False)
     except MemoryError:
-        raise memory.refusal(shape, dtype) from None
+        raise memory.allocation_error(shape, dtype) from None
 
 
 cdef inline bint are_packed_alike(cnp.ndarray first, cnp.ndarray second) noexcept:

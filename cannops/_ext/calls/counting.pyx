@@ -13,7 +13,7 @@ import numpy as np
 
 from cannops._base.arrays import as_array
 from cannops._base.arrays.libraries import SEQUENCES
-from cannops._base.arrays.tables import check_not_coded
+from cannops._base.arrays.tables import refuse_non_integer_categories
 from cannops._base.checks import position_of
 from cannops._base.dtypes import FLOAT32, INT64, INTEGERS, SCALARS, DTypeSet
 
@@ -37,7 +37,7 @@ cdef cnp.ndarray read_integers(Call call, integers, str name, DTypeCheck check):
         if not cnp.PyArray_ISINTEGER(array):
             check.checked(array.descr, f"the dtype of {name}")
     except TypeError:
-        check_not_coded(integers, name)
+        refuse_non_integer_categories(integers, name)
         raise
     return array
 
