@@ -120,6 +120,12 @@ def peak_bytes(call):
         tracemalloc.stop()
 
 
+def run_tool(command, **options):
+    """Returns what a compiler or a dump prints. It runs without a preloaded sanitizer, which hangs gdb."""
+    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+    return subprocess.check_output(command, text=True, env=environment, timeout=600, **options)
+
+
 def run_python(script, cwd=None, **environment):
     """Runs a script on the cannops under test in a new process. The time limit turns a hang into a failure."""
     inherited = {k: v for k, v in os.environ.items() if k not in ("OMP_NUM_THREADS", "CANNOPS_ISA")}

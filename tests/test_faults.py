@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import platform
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +12,7 @@ import pytest
 
 import cannops
 from cannops import pto
-from oracles import BFLOAT16, output_of, random_bits
+from oracles import BFLOAT16, output_of, random_bits, run_tool
 
 FAMILY = "gcd"  # It is built for every level.
 own_allocator = pytest.mark.skipif(
@@ -138,16 +137,8 @@ FLUSH_AND_ROUND_UP = {
 def test_the_hosts_floating_point_mode_changes_nothing(isa, rng, tmp_path):
     get, put, bits = FLUSH_AND_ROUND_UP[platform.machine()]
     source = f"unsigned long get(void) {{ return {get}; }} void put(unsigned long mode) {{ {put}; }}"
-    command = [
-        *os.environ.get("CC", "cc").split(),
-        "-shared",
-        "-fPIC",
-        "-xc",
-        "-",
-        "-o",
-        tmp_path / "mode.so",
-    ]
-    subprocess.run(command, input=source, text=True, check=True)
+    compiler = os.environ.get("CC", "cc").split()
+    run_tool([*compiler, "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "mode.so"], input=source)
     mode = ctypes.CDLL(str(tmp_path / "mode.so"))
     tails, smallest = np.linspace(-104, -80, 2**16, dtype="f4"), np.uint32([1]).view("f4")
     calls = [*workload(rng, 2**16), lambda: cannops.sigmoid(tails)]

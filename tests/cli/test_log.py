@@ -2,13 +2,13 @@
 
 import io
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
 from cannops.tiling import EleWiseParam
+from oracles import run_tool
 from plog import Failure
 
 FAILURE = Failure(bytes(range(1, 25)), key=10330, blocks=48)
@@ -57,7 +57,7 @@ def test_decode_reads_a_dump_and_refuses_half_of_it(cli, command):
     if not shutil.which(command.split()[0]):
         pytest.skip("the tool is not installed")
     Path("tiling.bin").write_bytes(bytes(TILING))
-    text = subprocess.check_output([*command.split(), "tiling.bin"])
+    text = run_tool([*command.split(), "tiling.bin"]).encode()
     Path("whole.txt").write_bytes(text)
     Path("half.txt").write_bytes(text[: len(text) // 2])
     assert cli.ok("decode elewise whole.txt --json").json["fields"] == TILING.to_dict()

@@ -7,13 +7,13 @@ import json
 import os
 import shlex
 import struct
-import subprocess
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from npu import elf
 
 from cannops.npu import _acl, _device
+from oracles import run_tool
 
 A2, A5, EARLY = "Ascend910B4", "Ascend950PR_9599", "Ascend310P3"
 VECTOR_CORES = {A2: 40, A5: 72}
@@ -37,9 +37,7 @@ class Launch(NamedTuple):
 def compile_library(path: Path, *sources: Path) -> Path:
     compiler = shlex.split(os.environ.get("CC", "cc"))
     flags = ["-std=gnu11", "-O1", "-shared", "-fPIC", "-pthread"]
-    # A sanitizer that is preloaded for Python's sake would report the compiler's own leaks.
-    environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
-    subprocess.run([*compiler, *flags, *sources, "-lm", "-o", path], check=True, env=environment, timeout=600)
+    run_tool([*compiler, *flags, *sources, "-lm", "-o", path])
     return path
 
 

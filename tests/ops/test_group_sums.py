@@ -1,5 +1,6 @@
 """Weights with trailing axes, ragged rows and bool results."""
 
+import importlib.util
 import itertools
 
 import numpy as np
@@ -148,7 +149,8 @@ def test_ragged_rows(lengths, strategy, threads, rng):
 )
 def test_bad_offsets_leave_out_untouched(x, offsets, error, message):
     out = np.full((2, 2), 7)
-    for options in ({"out": out}, {"out": out, "accumulate": True}, {"sparse_output": True}):
+    sparse = [{"sparse_output": True}] if importlib.util.find_spec("scipy") else []
+    for options in ({"out": out}, {"out": out, "accumulate": True}, *sparse):
         with pytest.raises(error, match=message):
             cannops.bincount(x, offsets=offsets, **options)
     assert (out == 7).all()

@@ -137,7 +137,8 @@ def test_tensors(row, rng):
 def test_no_temporary_is_as_large_as_an_input(row, rng):
     matrices, options = sample_call(row, row.pairs[0], (512, 512), rng)
     tiles = [tile_of(each, (order, 512)) for each, order in zip(matrices, ["NZ", "ND", "ZN"], strict=False)]
-    assert peak_bytes(lambda: getattr(pto, row.name)(*tiles, *options)) < 40_000
+    # The first call adds to the caches of layouts, whose tables may grow just then.
+    assert min(peak_bytes(lambda: getattr(pto, row.name)(*tiles, *options)) for _ in range(2)) < 40_000
 
 
 @each_row

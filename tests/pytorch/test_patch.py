@@ -196,7 +196,7 @@ def test_pytorchs_own_samples(name, kind, kernel_calls):
             with patch():
                 assert list(outcomes(sample)) == expected
     for bad in info.error_inputs("cpu") if info.error_inputs_func else ():
-        with patch(), pytest.raises(bad.error_type, match=bad.error_regex):
+        with patch(), pytest.raises(bad.error_type, match=bad.error_regex or None):
             info.op(bad.sample_input.input, *bad.sample_input.args, **bad.sample_input.kwargs)
     assert len(kernel_calls) > 20
 

@@ -2,13 +2,13 @@
 
 import contextlib
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
 
 from cannops.tiling import EleWiseParam, GcdTilingData, TilingError, define_struct
 from cannops.tiling import SparseBincountTilingData as Bincount
+from oracles import run_tool
 
 One = define_struct("One", first="int64")
 Mixed = define_struct("Mixed", rows="uint32", scale="float32", flags=("uint8", 2), tail="uint16")
@@ -37,7 +37,7 @@ def dump(command, data, folder):
     if not shutil.which(command.split()[0]):
         pytest.skip(f"{command.split()[0]} is not installed")
     (folder / "tiling.bin").write_bytes(bytes(data))
-    return subprocess.check_output([*command.split(), "tiling.bin"], cwd=folder, text=True)
+    return run_tool([*command.split(), "tiling.bin"], cwd=folder)
 
 
 def assert_never_misread(text, tiling, step=1):
@@ -85,9 +85,9 @@ def test_gdb(style, tmp_path):
     if not (shutil.which("gdb") and shutil.which("cc")):
         pytest.skip("needs gdb and a compiler")
     (tmp_path / "t.c").write_text(f"unsigned char tiling[] = {{{str(list(bytes(BINCOUNT)))[1:-1]}}};")
-    subprocess.run(["cc", "-g", "-c", "t.c"], cwd=tmp_path, check=True)
+    run_tool(["cc", "-g", "-c", "t.c"], cwd=tmp_path)
     command = f"x/{24 // 2 ** 'bhwg'.index(style[0])}{style} tiling"
-    text = subprocess.check_output(["gdb", "-nx", "-batch", "-ex", command, "t.o"], cwd=tmp_path, text=True)
+    text = run_tool(["gdb", "-nx", "-batch", "-ex", command, "t.o"], cwd=tmp_path)
     if style[1] in "xdu":
         assert Bincount.parse(text) == Bincount.parse(f"(gdb) {command}\n{text}(gdb) ") == BINCOUNT
     assert_never_misread(text, BINCOUNT)

@@ -3,13 +3,13 @@
 import pickle
 import random
 import shutil
-import subprocess
 import sys
 
 import pytest
 
 from cannops.tiling import TilingError, define_struct, read_header, struct_dtype
 from cannops.tiling.rows import rows_of
+from oracles import run_tool
 
 pytest.importorskip("clang")
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
@@ -92,8 +92,8 @@ def read(tmp_path, text, **options):
 def output_of_cpp(tmp_path, source):
     program = tmp_path / "program"
     command = ["c++", "-std=c++17", "-w", "-fno-access-control", "-x", "c++", "-", "-o", program]
-    subprocess.run(command, input=source, text=True, check=True)
-    return subprocess.run([program], capture_output=True, text=True, check=True).stdout.splitlines()
+    run_tool(command, input=source)
+    return run_tool([program]).splitlines()
 
 
 def assert_agrees_with_cpp(tmp_path, structs):

@@ -6,7 +6,6 @@ import json
 import pickle
 import random
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -14,7 +13,7 @@ import pytest
 from cannops._base.dtypes import C_TYPE_NAMES
 from cannops.tiling import EleWiseParam, TilingError, define_struct, struct_dtype
 from cannops.tiling.struct_json import layout_from_json, layout_to_json, values_from_json, values_to_json
-from oracles import output_of
+from oracles import output_of, run_tool
 
 
 class Mode(enum.IntEnum):
@@ -65,7 +64,7 @@ def test_each_c_name_has_the_size_and_kind_that_the_compiler_gives_it():
         lines.append(f'static_assert({" && ".join(facts)}, "{name}");')
     assert len(lines) > 35
     command = ["c++", "-fsigned-char", "-fsyntax-only", "-x", "c++", "-"]
-    subprocess.run(command, input="\n".join(lines), text=True, check=True)
+    run_tool(command, input="\n".join(lines))
 
 
 def test_the_macro_form_pads_structs_to_eight_bytes():

@@ -4,7 +4,6 @@ import copy
 import ctypes
 import pickle
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -12,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cannops.tiling import EleWiseParam, GcdTilingData, SparseBincountTilingData, TilingError, define_struct
+from oracles import run_tool
 
 Padded = define_struct("Padded", a="uint32", b="uint64", c="uint16")
 Axis = define_struct("Axis", length="int64", last="bool")
@@ -82,8 +82,8 @@ SAMPLES = [
 @pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler")
 def test_sizes_offsets_and_bytes_equal_those_of_cpp(tmp_path):
     program = tmp_path / "layouts"
-    subprocess.run(["c++", "-std=c++11", "-x", "c++", "-", "-o", program], input=CPP, text=True, check=True)
-    lines = subprocess.run([program], capture_output=True, text=True, check=True).stdout.splitlines()
+    run_tool(["c++", "-std=c++11", "-x", "c++", "-", "-o", program], input=CPP)
+    lines = run_tool([program]).splitlines()
     for line, sample in zip(lines, SAMPLES, strict=True):
         offsets = [getattr(type(sample), name).offset for name in sample.to_dict()]
         assert line.split() == [str(len(bytes(sample))), *map(str, offsets), bytes(sample).hex()]
