@@ -2,13 +2,15 @@
 # creates them itself first, and lets them go again.
 
 from cannops._ext.core.system cimport (
-    pthread_attr_destroy, pthread_attr_init, pthread_attr_setstacksize, pthread_attr_t, pthread_create, pthread_join,
-    pthread_t, sched_yield, sem_init, sem_post, sem_t, sem_wait, thread_exists, thread_id,
+    pthread_attr_destroy, pthread_attr_init, pthread_attr_setguardsize, pthread_attr_setstacksize, pthread_attr_t,
+    pthread_create, pthread_join, pthread_t, runtime_is_llvms, sched_yield, sem_init, sem_post, sem_t, sem_wait,
+    thread_exists, thread_id,
 )
 from cannops._ext.core.threads cimport MAX_THREADS
 
 cdef enum:
     SPARE_THREADS = 2  # So many more are tried, so that the room of their stacks is left to OpenMP and the program.
+    ARENA_BYTES = 64 << 20  # glibc reserves so much address space for a thread that calls malloc.
 
 
 cdef inline void wait_for(sem_t* semaphore) noexcept nogil:
@@ -33,6 +35,8 @@ cdef inline int affordable_threads(int wanted, size_t stack_bytes) noexcept nogi
     pthread_attr_init(&options)
     if stack_bytes:
         pthread_attr_setstacksize(&options, stack_bytes)
+    if runtime_is_llvms():  # Each of its threads calls malloc. A guard takes the same room, and no memory.
+        pthread_attr_setguardsize(&options, ARENA_BYTES)
     while made < tried and pthread_create(&trial[made], &options, wait_at_gate, &gate) == 0:
         made += 1
     pthread_attr_destroy(&options)

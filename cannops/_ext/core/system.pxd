@@ -4,6 +4,7 @@ cdef extern from "threads.h" nogil:
     const bint CANNOPS_HAS_OPENMP
     int omp_get_max_threads()
     int omp_get_num_procs()
+    bint runtime_is_llvms()
     long thread_id()
     bint thread_exists(long identity)
 
@@ -17,6 +18,7 @@ cdef extern from "<pthread.h>" nogil:
     int pthread_join(pthread_t thread, void** result)
     int pthread_attr_init(pthread_attr_t* options)
     int pthread_attr_setstacksize(pthread_attr_t* options, size_t size)
+    int pthread_attr_setguardsize(pthread_attr_t* options, size_t size)
     int pthread_attr_destroy(pthread_attr_t* options)
     int pthread_key_create(pthread_key_t* key, void (*at_exit)(void*) noexcept nogil)
     void* pthread_getspecific(pthread_key_t key)

@@ -14,6 +14,10 @@
 #define omp_get_num_procs() 1
 #endif
 
+/* Only LLVM's and Intel's runtimes have this function. Either may stand in for GCC's, as in a conda environment. */
+extern int kmp_get_blocktime(void) __attribute__((weak));
+static inline int runtime_is_llvms(void) { return kmp_get_blocktime != 0; }
+
 static inline long thread_id(void) { return syscall(SYS_gettid); }
 static inline int thread_exists(long id) { return syscall(SYS_tgkill, getpid(), id, 0) == 0; }
 
