@@ -150,7 +150,7 @@ INSTRUCTIONS = (
         UNARY,
         SIGNED,
         "0 if a < 0 else a",
-        lambda a: np.where(a < 0, 0, a),
+        lambda a: np.where(a < 0, np.zeros_like(a), a),
         "clamp_min(a, 0, out=out)",
     ),
     Instruction(
