@@ -14,7 +14,8 @@ from oracles import output_of, run_python
 FAMILY = "gcd"  # It is built for every level.
 needs_openmp = pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP")
 native_only = pytest.mark.skipif(
-    "CANNOPS_TEST_EMULATED" in os.environ, reason="/proc describes the emulator's host"
+    "CANNOPS_TEST_EMULATED" in os.environ,
+    reason="qemu shows its host's /proc, and aborts when a forked child starts a thread",
 )
 
 
@@ -177,6 +178,7 @@ def test_forked_children_do_not_hang():
     output_of(FORK + "assert ours() and in_child(lambda: ours() and in_child(ours)) and ours()")
 
 
+@native_only
 @pytest.mark.parametrize("before", ["theirs()", "theirs() and ours()", "ours() and theirs() and ours()"])
 def test_forks_and_import_orders_beside_torch(before):
     pytest.importorskip("torch")
