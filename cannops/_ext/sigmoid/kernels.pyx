@@ -14,6 +14,7 @@ from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.string cimport memcpy, memset
 
 from cannops._ext.core.convert cimport GROUP, as_doubles, store_doubles
+from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.lookup cimport TABLE_SIZE, look_up
 from cannops._ext.core.machine cimport (
     CANNOPS_COMPILED_ISA, FloatMode, always_inlined, enter_ieee_mode, leave_ieee_mode, shared_load, shared_store,
@@ -37,6 +38,7 @@ ISA = CANNOPS_COMPILED_ISA.decode()
 cdef enum:
     SIGMOID_GRAIN = 1 << 14  # So many elements repay a thread.
     IN_FLIGHT = 6  # So many vectors take each step together, because each step waits for the one before.
+    BYTES_AHEAD = 4096  # A step is too long for the processor to reach the next loads by itself.
     INTEGER_GROUP = 768  # So many integers are converted at a time. It is a whole number of steps on every level.
 
 cdef struct IntegerJob:
@@ -107,6 +109,7 @@ cdef void sigmoid_run(const vreal* _type, const char* x, int64_t size, char* out
     cdef vreal padded[IN_FLIGHT]
     cdef int64_t step, rest = size % sizeof(padded)
     for step in range(<int64_t>(size // sizeof(padded))):
+        prefetch_bytes(x + step * sizeof(padded) + <int>BYTES_AHEAD, sizeof(padded))
         sigmoid_step(_type, x + step * sizeof(padded), out + step * sizeof(padded))
     if rest:
         memset(padded, 0, sizeof(padded))
