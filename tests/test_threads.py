@@ -231,7 +231,7 @@ def test_an_accumulating_call_that_ctrl_c_ends_has_added_nothing(count, size):
     assert on_host(script) == ["True", "True"]
 
 
-def test_the_deepest_bincounts_fit_128_kib_of_stack():
+def test_the_deepest_calls_fit_128_kib_of_stack():
     pytest.importorskip("scipy.sparse")
     script = """
         import cannops, scipy.sparse
@@ -239,6 +239,7 @@ def test_the_deepest_bincounts_fit_128_kib_of_stack():
             weights = np.ldexp(1.0, x[:40_000].reshape(5, -1) % 1999 - 999).T
             for size in (1000, 10**6):
                 cannops.bincount(values[:8000], weights, out=np.ones((size, 5)), accumulate=True, precise=True)
+            cannops.Tile.from_array(np.ones((256, 256), "f4"), "DN")
             skewed = np.r_[np.zeros(300_000, int), 1 << np.arange(63)]
             print(cannops.bincount(skewed, skewed / 2, sparse_output=True, precise=True).nnz)
         threading.stack_size(128 << 10)

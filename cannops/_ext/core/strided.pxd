@@ -5,11 +5,14 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from cannops._ext.core.lookahead cimport prefetch_bytes
-from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, trailing_zeros
+from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, never_inlined, trailing_zeros
 from cannops._ext.core.numbers cimport word
 from cannops._ext.core.vectors cimport vrow, zipped
 
 cdef enum:
+    BLOCK_BYTES = 16384  # The room for a block of the widest operand.
+    CACHE_SETS_BYTES = 4096  # Addresses so far apart share a set of the first-level cache.
+    CACHE_WAYS = 8  # A set holds so many lines.
     PREFETCH_BYTES = 1024
     SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
@@ -33,6 +36,11 @@ ctypedef fused sized:
     uint64_t
     Bytes16
     Bytes32
+
+
+cdef inline int64_t cache_sets(int64_t stride) noexcept nogil:
+    """Returns after how many rows at this distance the sets repeat: few, if it has a large power of two in it."""
+    return CACHE_SETS_BYTES >> trailing_zeros(stride | CACHE_SETS_BYTES)
 
 
 cdef inline int64_t scattered_run(int64_t item, int64_t length, int64_t inner_stride,
@@ -91,9 +99,8 @@ cdef inline always_inlined transpose_square(char* to, int64_t to_stride, const c
         memcpy(to + k * to_stride, &rows[k], SQUARE_BYTES)
 
 
-cdef inline void transpose_plane(const word* _item, char* to, const char* source, CopyAxis packed_to,
+cdef inline void transpose_words(const word* _item, char* to, const char* source, CopyAxis packed_to,
                                  CopyAxis packed_from) noexcept nogil:
-    """Copies a plane that is packed along one axis in the target and along the other in the source."""
     cdef int64_t i, j, side = SQUARE_BYTES // sizeof(word)
     cdef int64_t row, far_run = scattered_run(sizeof(word), packed_from.length, sizeof(word), packed_to.from_stride)
     for i in range(packed_to.length // side):
@@ -103,6 +110,19 @@ cdef inline void transpose_plane(const word* _item, char* to, const char* source
             transpose_square(to + i * SQUARE_BYTES + j * side * packed_from.to_stride, packed_from.to_stride,
                              source + j * SQUARE_BYTES + i * side * packed_to.from_stride, packed_to.from_stride,
                              sizeof(word))
+
+
+cdef inline void transpose_plane(char* to, const char* source, int64_t item, CopyAxis packed_to,
+                                 CopyAxis packed_from) noexcept nogil:
+    """Copies a plane that is packed along one axis in the target and along the other in the source."""
+    if item == 1:
+        transpose_words(<uint8_t*>NULL, to, source, packed_to, packed_from)
+    elif item == 2:
+        transpose_words(<uint16_t*>NULL, to, source, packed_to, packed_from)
+    elif item == 4:
+        transpose_words(<uint32_t*>NULL, to, source, packed_to, packed_from)
+    else:
+        transpose_words(<uint64_t*>NULL, to, source, packed_to, packed_from)
 
 
 cdef inline bint transposes(int64_t item, CopyAxis packed_to, CopyAxis packed_from) noexcept nogil:
@@ -126,6 +146,16 @@ cdef inline void copy_plane(char* to, const char* source, int64_t item, CopyAxis
             copy_row(to + j * outer.to_stride, source + j * outer.from_stride, item, inner)
 
 
+cdef inline never_inlined transpose_through_buffer(char* to, const char* source, int64_t item, CopyAxis packed_to,
+                                                   CopyAxis packed_from) noexcept nogil:
+    """Writes each row of the target whole, where transpose_plane comes back to it for every square."""
+    cdef char buffer[BLOCK_BYTES]
+    cdef int64_t run = packed_to.length * item
+    transpose_plane(buffer, source, item, packed_to, CopyAxis(packed_from.length, run, item))
+    copy_plane(to, buffer, item, CopyAxis(packed_to.length, item, item),
+               CopyAxis(packed_from.length, packed_from.to_stride, run))
+
+
 cdef inline void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes,
                            int rank) noexcept nogil:
     cdef int64_t i
@@ -135,14 +165,10 @@ cdef inline void copy_nest(char* to, const char* source, int64_t item, const Cop
             copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
     elif not transposes(item, axes[0], last):
         copy_plane(to, source, item, axes[0], last)
-    elif item == 1:
-        transpose_plane(<uint8_t*>NULL, to, source, axes[0], last)
-    elif item == 2:
-        transpose_plane(<uint16_t*>NULL, to, source, axes[0], last)
-    elif item == 4:
-        transpose_plane(<uint32_t*>NULL, to, source, axes[0], last)
+    elif last.length > CACHE_WAYS * cache_sets(last.to_stride) and axes[0].length * last.length * item <= BLOCK_BYTES:
+        transpose_through_buffer(to, source, item, axes[0], last)  # The target's rows would evict each other.
     else:
-        transpose_plane(<uint64_t*>NULL, to, source, axes[0], last)
+        transpose_plane(to, source, item, axes[0], last)
 
 
 cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:

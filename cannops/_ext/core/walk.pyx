@@ -14,17 +14,16 @@ from cannops._ext.core.machine cimport (
 )
 from cannops._ext.core.numbers cimport ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
-from cannops._ext.core.strided cimport MAX_BLOCK_AXES, WIDE_ITEM, CopyAxis, copy_block, swap_bytes
+from cannops._ext.core.strided cimport (
+    BLOCK_BYTES, CACHE_WAYS, MAX_BLOCK_AXES, WIDE_ITEM, CopyAxis, cache_sets, copy_block, swap_bytes,
+)
 from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Worker, share_out, should_stop, team_size
 
 cnp.import_array()
 
 cdef enum:
-    BLOCK_BYTES = 16384  # The room for a block of the widest operand.
     MIN_RUN = 64  # Runs of fewer elements are gathered into blocks.
     MAX_RUN = 1 << 14
-    SOURCE_STREAMS = 8  # A cache set holds so many lines.
-    CACHE_SETS_BYTES = 4096  # Addresses so far apart share a set of the first-level cache.
     STRIP_ROWS = 64
     BLOCK_STRIPS = 16  # A block has so many strips of STRIP_ROWS, or more of fewer rows.
     DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
@@ -158,16 +157,15 @@ cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
 cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
     """Returns how many rows a strip may have, if the next strip is to find its cache lines still there.
 
-    Rows whose distance has a large power of two in it crowd into few sets. The processor hides that for one operand.
+    The processor hides it when the rows of only one operand crowd into few cache sets.
     """
-    cdef int64_t stride, sets, fewest_sets = STRIP_ROWS
+    cdef int64_t stride, fewest_sets = STRIP_ROWS
     cdef int k, scattered = 0
     for k in range(walk.operand_count):
         stride = llabs(walk.axes[2].stride[k])
         if stride > CACHE_LINE:
-            sets = CACHE_SETS_BYTES >> trailing_zeros(stride | CACHE_SETS_BYTES)
-            scattered, fewest_sets = scattered + 1, min(fewest_sets, sets)
-    return min(max(2 * fewest_sets, <int64_t>SOURCE_STREAMS), <int64_t>STRIP_ROWS) if scattered > 1 else STRIP_ROWS
+            scattered, fewest_sets = scattered + 1, min(fewest_sets, cache_sets(stride))
+    return min(max(2 * fewest_sets, <int64_t>CACHE_WAYS), <int64_t>STRIP_ROWS) if scattered > 1 else STRIP_ROWS
 
 
 cdef void shape_strips(Walk* walk) noexcept nogil:
@@ -224,7 +222,7 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     axis = fastest_axis(walk, 1, 0)
     if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and axes[axis].length * widest >= 32 * CACHE_LINE:
         # Reads as many long streams as a cache set holds, whatever their distance.
-        axes[0].extent = min(axes[0].length, <int64_t>SOURCE_STREAMS)
+        axes[0].extent = min(axes[0].length, <int64_t>CACHE_WAYS)
         axes[axis].extent = min(axes[axis].length, 2 * capacity)
         return
     # Each operand gets some depth along its own fastest axes, so that its cache lines are used whole.

@@ -1,0 +1,22 @@
+"""The strided copy under the layout conversions and the moves of tiles."""
+
+import numpy as np
+import pytest
+
+from cannops._ext.core.walk import copy_array
+from oracles import assert_same, random_bits
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("row_bytes", [1024, 1040, 3072, 4096])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_transposing_into_rows_that_crowd_the_cache_and_rows_that_do_not(
+    dtype, row_bytes, direction, threads, rng
+):
+    for rows, cols in (8, 16), (16, 16), (32, 48), (48, 64), (81, 99), (256, 112), (1040, 127):
+        source = random_bits(rng, (cols, rows), dtype).T
+        actual = random_bits(rng, (rows + 2, row_bytes // source.itemsize), dtype)
+        expected, window = actual.copy(), np.s_[1:-1, 1 : 1 + cols]
+        expected[::direction][window] = source
+        copy_array(actual[::direction][window], source)
+        assert_same(actual, expected)
