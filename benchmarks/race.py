@@ -84,15 +84,15 @@ def race(case: Case, with_baseline: bool) -> report.Result:
     return report.Result(case, ns["cannops"], theirs, ns.get("floor"), ns.get("own"), ns.get("baseline"))
 
 
-def import_seconds() -> dict[str, float]:
-    """Returns the best time of a new process that imports NumPy, and of one that imports cannops."""
-    best = dict.fromkeys(("numpy", "cannops"), float("inf"))
+def import_seconds() -> float:
+    """Returns the best time to import cannops in a new process that has imported NumPy."""
+    script = (
+        "import numpy, timeit; print(timeit.timeit('import cannops', 'import gc; gc.enable()', number=1))"
+    )
     with tempfile.TemporaryDirectory() as folder:
-        for name in list(best) * ROUNDS:
-            start = time.perf_counter()
-            subprocess.run([sys.executable, "-c", f"import {name}"], cwd=folder, check=True)
-            best[name] = min(best[name], time.perf_counter() - start)
-    return best
+        return min(
+            float(subprocess.check_output([sys.executable, "-c", script], cwd=folder)) for _ in range(ROUNDS)
+        )
 
 
 def main() -> None:

@@ -55,8 +55,8 @@ def figure(value: float | None, unit: str = "") -> str:
     return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}") + unit
 
 
-def import_line(seconds: dict[str, float]) -> str:
-    return f"`import cannops` takes {seconds['cannops'] - seconds['numpy']:.3f} s more than `import numpy`."
+def import_line(seconds: float) -> str:
+    return f"`import cannops` takes {seconds:.3f} s more than `import numpy`."
 
 
 def verdict(result: Result) -> str:
