@@ -16,6 +16,7 @@ import numpy as np
 import cannops
 
 DATA = Path(__file__).parent / "data"
+EMULATED = "CANNOPS_TEST_EMULATED" in os.environ  # tools/emulate.sh sets it.
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 INTEGERS = [np.dtype(f"{kind}{size}") for size in (1, 2, 4, 8) for kind in "iu"]
 FLOATS = [np.dtype("f2"), BFLOAT16, np.dtype("f4"), np.dtype("f8")]

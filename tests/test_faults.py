@@ -12,11 +12,11 @@ import pytest
 
 import cannops
 from cannops import pto
-from oracles import BFLOAT16, output_of, random_bits, run_tool
+from oracles import BFLOAT16, EMULATED, output_of, random_bits, run_tool
 
 FAMILY = "gcd"  # It is built for every level.
 own_allocator = pytest.mark.skipif(
-    "CANNOPS_TEST_EMULATED" in os.environ or "asan" in os.environ.get("LD_PRELOAD", ""),
+    EMULATED or "asan" in os.environ.get("LD_PRELOAD", ""),
     reason="emulators and sanitizers manage memory themselves",
 )
 

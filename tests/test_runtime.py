@@ -1,6 +1,5 @@
 """Instruction-set levels, thread counts and forks."""
 
-import os
 import platform
 import shutil
 from pathlib import Path
@@ -9,12 +8,12 @@ import pytest
 
 import cannops
 from cannops._base import host
-from oracles import output_of, run_python
+from oracles import EMULATED, output_of, run_python
 
 FAMILY = "gcd"  # It is built for every level.
 needs_openmp = pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP")
 native_only = pytest.mark.skipif(
-    "CANNOPS_TEST_EMULATED" in os.environ,
+    EMULATED,
     reason="qemu shows its host's /proc, and aborts when a forked child starts a thread",
 )
 

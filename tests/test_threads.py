@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import assert_same, output_of, peak_bytes
+from oracles import EMULATED, assert_same, output_of, peak_bytes
 
 pytestmark = [
     pytest.mark.skipif(not cannops.info()["openmp"], reason="built without OpenMP"),
-    pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="/proc describes the emulator's host"),
+    pytest.mark.skipif(EMULATED, reason="/proc describes the emulator's host"),
 ]
 
 HOST = """

@@ -1,5 +1,4 @@
 import copy
-import os
 import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ import pytest
 
 import cannops
 from cannops import BincountAccumulator
-from oracles import DATA, FLOATS, assert_same, exact_bincount, output_of, peak_bytes, random_bits
+from oracles import DATA, EMULATED, FLOATS, assert_same, exact_bincount, output_of, peak_bytes, random_bits
 
 pytestmark = pytest.mark.usefixtures("isa")
 
@@ -134,7 +133,7 @@ def test_signals_at_any_moment_leave_whole_updates():
     assert int(output_of(script)) < 20
 
 
-@pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="emulators do not fork threads well")
+@pytest.mark.skipif(EMULATED, reason="emulators do not fork threads well")
 def test_a_fork_waits_for_another_threads_update():
     script = """
         import os, signal, threading, numpy as np, cannops

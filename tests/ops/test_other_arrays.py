@@ -1,13 +1,12 @@
 """Arrays from other libraries. Each test skips where its library is not installed."""
 
 import array
-import os
 
 import numpy as np
 import pytest
 
 import cannops
-from oracles import BFLOAT16, assert_same
+from oracles import BFLOAT16, EMULATED, assert_same
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def test_lists_of_large_integers_are_not_rounded():
         cannops.gcd([2**63, -1], 4)
 
 
-@pytest.mark.skipif("CANNOPS_TEST_EMULATED" in os.environ, reason="JAX needs AVX, which Nehalem lacks")
+@pytest.mark.skipif(EMULATED, reason="JAX needs AVX, which Nehalem lacks")
 def test_jax_arrays():
     jnp = pytest.importorskip("jax.numpy")
     assert_same(cannops.gcd(jnp.array([12.0], jnp.bfloat16), jnp.array([18])), np.array([6], BFLOAT16))
