@@ -86,13 +86,10 @@ def race(case: Case, with_baseline: bool) -> report.Result:
 
 def import_seconds() -> float:
     """Returns the best time to import cannops in a new process that has imported NumPy."""
-    script = (
-        "import numpy, timeit; print(timeit.timeit('import cannops', 'import gc; gc.enable()', number=1))"
-    )
+    script = "import numpy; from time import perf_counter as now; t = now(); import cannops; print(now() - t)"
+    command = [sys.executable, "-c", script]
     with tempfile.TemporaryDirectory() as folder:
-        return min(
-            float(subprocess.check_output([sys.executable, "-c", script], cwd=folder)) for _ in range(ROUNDS)
-        )
+        return min(float(subprocess.check_output(command, cwd=folder)) for _ in range(ROUNDS))
 
 
 def main() -> None:
