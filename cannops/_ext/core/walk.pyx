@@ -157,7 +157,7 @@ cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
 cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
     """Returns how many rows a strip may have, if the next strip is to find its cache lines still there.
 
-    The processor hides it when the rows of only one operand crowd into few cache sets.
+    Rows that crowd into few cache sets cost little in one operand, so only two or more shorten the strip.
     """
     cdef int64_t stride, fewest_sets = STRIP_ROWS
     cdef int k, scattered = 0
