@@ -1,7 +1,9 @@
 # Functions of a 16-bit float, read from a table of all their results.
 
-from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 from libc.string cimport memcpy
+
+from cannops._ext.core.vectors cimport row_of_eight, vrow
 
 cdef enum:
     TABLE_SIZE = 1 << 16
@@ -9,14 +11,16 @@ cdef enum:
 
 cdef inline void look_up(const uint16_t* table, const uint16_t* x, int64_t n, uint16_t* out) noexcept nogil:
     """Writes table[x[i]] to out[i]. `out` may be x."""
-    cdef uint64_t four  # Loads and stores limit this loop, so each moves four elements.
+    cdef uint32_t two  # Loads and stores limit this loop, so a load takes two inputs and a store eight results.
+    cdef uint16_t results[8]
+    cdef vrow row
     cdef int64_t i
-    for i in range(n // 4):
-        memcpy(&four, x + 4 * i, 8)
-        four = (
-            table[<uint16_t>four] | <uint32_t>table[<uint32_t>four >> 16] << 16
-            | <uint64_t>table[<uint16_t>(four >> 32)] << 32 | <uint64_t>table[four >> 48] << 48
-        )
-        memcpy(out + 4 * i, &four, 8)
-    for i in range(n - n % 4, n):
+    cdef int pair
+    for i in range(n // 8):
+        for pair in range(4):
+            memcpy(&two, x + 8 * i + 2 * pair, 4)
+            results[2 * pair], results[2 * pair + 1] = table[<uint16_t>two], table[two >> 16]
+        row = row_of_eight(results)
+        memcpy(out + 8 * i, &row, sizeof(row))
+    for i in range(n - n % 8, n):
         out[i] = table[x[i]]

@@ -122,6 +122,12 @@ static inline vuint64 sums_of_bytes(vuint8 a) {
 /* A square of items is transposed in rows of 16 bytes on every level. */
 typedef uint8_t vrow __attribute__((vector_size(16)));
 
+/* Each item is loaded straight into its lane, where an integer would need a shift and an or. */
+static inline vrow row_of_eight(const uint16_t *items) {
+    typedef uint16_t eight __attribute__((vector_size(16)));
+    return (vrow)(eight){items[0], items[1], items[2], items[3], items[4], items[5], items[6], items[7]};
+}
+
 /* Takes items of `item` bytes in turn from the lower or the upper halves of a and b. */
 static inline vrow zipped(vrow a, vrow b, int item, int upper) {
 #if defined(X86)

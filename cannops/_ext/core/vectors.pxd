@@ -3,7 +3,7 @@
 # Cython takes each type for the scalar in its lanes, and so lets arithmetic through to the C compiler. Never cast
 # one or test one with `if`, and turn a scalar into a vector with floats_of and its like.
 
-from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport CANNOPS_HAS_FMA, double_bits, float_bits
 
@@ -44,6 +44,7 @@ cdef extern from "vectors.h" nogil:
     vuint8 mean_bytes(vuint8 a, vuint8 b)
     vuint8 selected_bytes(vuint8 a, vuint8 selector)
     vuint64 sums_of_bytes(vuint8 a)
+    vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
     bint any_bit(vuint64 bits)
 
