@@ -52,8 +52,8 @@ HOT_FUNCTIONS = {
     ),
     "extremes": "scan_integers scan_lower_halves scan_exponents",
     "bincount": """
-        all_up_to count_few_bins interleave_rows offsets_within read_keys add_cells round_limbs split_floats
-        add_counts_to_floats widen_run
+        all_up_to count_few_bins count_in_pairs sum_pairs interleave_rows offsets_within read_keys add_cells
+        round_limbs split_floats add_counts_to_floats widen_run
     """,
     "hits": "add_vector count_below count_runs differing_bits store_batch",
 }

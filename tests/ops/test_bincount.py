@@ -76,6 +76,22 @@ def test_packed_values_with_a_rare_one_outside(dtype, rng):
             assert_same(cannops.bincount(values, weights, size=size, invalid="drop"), expected)
 
 
+@pytest.mark.parametrize("dtype", ["u1", "i1", "i2", "i4", "u8"])
+@pytest.mark.parametrize("size", [9, 17, 33, 63, 64, 65])
+def test_counts_in_pairs(dtype, size, threads, rng):
+    """From 4,096 entries, up to 64 bins are counted two at a time, unless the values start by repeating."""
+    for n, outside in itertools.product([4095, 4096, 4225, 100_001], [None, 0, 511, 512, 4000, -1]):
+        values = rng.integers(0, size, n, dtype)
+        values[600 : n // 2] = size - 1
+        if outside is not None:
+            values[outside] = rng.choice([size, 127])
+        assert_same(cannops.bincount(values, size=size), sequential(values, None, size, "i8"))
+        assert_same(cannops.bincount(values), np.bincount(values.astype(int)))
+    rows = rng.integers(0, size, (5, 4300), dtype)
+    rows[2, :200] = 3
+    assert_same(cannops.bincount(rows, size=size, axis=1), sequential(rows, None, size, "i8"))
+
+
 @pytest.mark.parametrize("dtype", ["u1", "i2", "i4", "u8"])
 def test_the_size_is_found_whatever_the_samples_show(dtype, threads, rng):
     n = 70_001

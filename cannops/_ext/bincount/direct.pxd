@@ -5,7 +5,7 @@
 # of its own anyway, and is tested there instead.
 
 from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from cannops._ext.bincount.columns cimport Column, packed_entries
 from cannops._ext.bincount.entries cimport common_row
@@ -22,6 +22,9 @@ cdef enum:
     STRETCH = 128  # So many entries are tested at a time.
     FEW_BINS = VECTOR_BYTES // 2  # Comparing with each of so few is faster than an addition in memory.
     COMPARED = 2048  # So many entries are compared at a time. A byte lane can count its share of them.
+    PAIRED_BINS = 64  # With so few, one addition counts two entries, in a table of all pairs of bins.
+    FEWEST_PAIRED = 4096  # So many entries repay clearing and summing that table.
+    PAIRED_AHEAD = 1024  # Memory is asked for the entry so far on.
     UNROLLED = 16
     STRETCHES_AHEAD = 4  # A stretch asks memory for the one so far on.
 
@@ -105,11 +108,15 @@ cdef inline always_inlined add_spread(const word* _word, const direct_cell* _cel
         weights = <const direct_cell*>(work.weights + stretch * weight_step)
         if word is not uint64_t and not all_up_to(values, length, last):
             return
+        if spread == OVER_ROWS:  # Stretches that lie apart, and are not aligned, each end in a further cache line.
+            prefetch(<const char*>(values + length - 1) + STRETCHES_AHEAD * value_step)
+            if direct_cell is not uint32_t:
+                prefetch(<const char*>(weights + length - 1) + STRETCHES_AHEAD * weight_step)
         for k in range(COPIES):
             tables[k] = <direct_cell*>work.cells + (k * work.span if spread == OVER_COPIES else 0)
         for part in range(length // UNROLLED):
             prefetch_bytes(<const char*>(values + part * UNROLLED) + STRETCHES_AHEAD * value_step,
-                           UNROLLED * sizeof(word) if sizeof(word) > 1 else 0)
+                           UNROLLED * sizeof(word) if sizeof(word) > 1 or spread == OVER_ROWS else 0)
             if direct_cell is not uint32_t:
                 prefetch_bytes(<const char*>(weights + part * UNROLLED) + STRETCHES_AHEAD * weight_step,
                                UNROLLED * sizeof(direct_cell))
@@ -172,6 +179,56 @@ cdef inline int64_t count_few_bins(const word* values, int64_t n, word last, uin
     return done
 
 
+cdef inline bint suits_pairs(const word* values, int64_t n, word last) noexcept nogil:
+    """Pairs have no copies, so they do not suit values that repeat themselves, nor ones that soon leave the bins."""
+    cdef int i, repeats = 0
+    if last >= PAIRED_BINS or n < FEWEST_PAIRED:
+        return False
+    for i in range(STRETCH):
+        repeats += values[i] == values[i + 2]
+    return repeats < STRETCH // 2 and all_up_to(values, FEWEST_PAIRED // 8, last)
+
+
+cdef inline void sum_pairs(const uint32_t* pairs, int bins, uint32_t* counts) noexcept nogil:
+    """A bin's count is the sum of its row and its column in the table of pairs."""
+    cdef uint32_t columns[PAIRED_BINS]
+    cdef uint32_t of_row
+    cdef int64_t row, column
+    memset(columns, 0, sizeof(columns))
+    for row in range(bins):
+        of_row = 0
+        for column in range(PAIRED_BINS):
+            of_row += pairs[row * PAIRED_BINS + column]
+            columns[column] += pairs[row * PAIRED_BINS + column]
+        counts[row] += of_row
+    for column in range(bins):
+        counts[column] += columns[column]
+
+
+cdef inline never_inlined count_in_pairs(const word* _word, Stretches* work) noexcept nogil:
+    """Counts stretches until one has a value above the last. Entry i of each pairs with the one half a stretch on."""
+    cdef uint32_t pairs[PAIRED_BINS * PAIRED_BINS]
+    cdef uint16_t keys[STRETCH >> 1]
+    cdef uint32_t two_keys
+    cdef const word* values = <const word*>work.values
+    cdef int64_t _stretch, part, i
+    memset(pairs, 0, (work.last + 1) * PAIRED_BINS * sizeof(pairs[0]))
+    for _stretch in range(work.count):
+        if not all_up_to(values, STRETCH, <word>work.last):
+            break
+        for i in range(STRETCH // 2):
+            keys[i] = <uint16_t>(values[i] * PAIRED_BINS + values[i + STRETCH // 2]) % (PAIRED_BINS * PAIRED_BINS)
+        for part in range(STRETCH // UNROLLED):
+            prefetch_bytes(<const char*>(values + part * UNROLLED + <int>PAIRED_AHEAD), UNROLLED * sizeof(word))
+            for i in range(UNROLLED // 4):
+                memcpy(&two_keys, keys + part * (UNROLLED // 2) + 2 * i, 4)
+                pairs[<uint16_t>two_keys] += 1
+                pairs[two_keys >> 16] += 1
+        values += STRETCH
+    work.done = values - <const word*>work.values
+    sum_pairs(pairs, work.last + 1, <uint32_t*>work.cells)
+
+
 cdef inline void add_words(const word* _word, Cell cell, Stretches* work) noexcept nogil:
     if cell == FLOAT_SUM:
         add_stretches(_word, <const float*>NULL, work)
@@ -180,6 +237,8 @@ cdef inline void add_words(const word* _word, Cell cell, Stretches* work) noexce
     elif work.last < FEW_BINS and work.spread != OVER_ROWS:
         work.done = count_few_bins(<const word*>work.values, work.count * STRETCH, <word>work.last,
                                    <uint32_t*>work.cells)
+    elif work.spread != OVER_ROWS and suits_pairs(<const word*>work.values, work.count * STRETCH, <word>work.last):
+        count_in_pairs(_word, work)
     else:
         add_stretches(_word, <const uint32_t*>NULL, work)
 

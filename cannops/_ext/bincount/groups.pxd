@@ -10,7 +10,7 @@ from cannops._ext.bincount.columns cimport gather, make_native
 from cannops._ext.bincount.job cimport BLOCK, DOUBLE_SUM, FLOAT_SUM, MARK, BincountJob
 from cannops._ext.bincount.tables cimport Table, add_block
 from cannops._ext.core.convert cimport as_doubles, as_floats
-from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.lookahead cimport prefetch_bytes, prefetch_run
 from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, never_inlined, prefetch
 from cannops._ext.core.numbers cimport F32, F64, real
 from cannops._ext.core.strided cimport CopyAxis, copy_nest, copy_row
@@ -161,7 +161,7 @@ cdef inline const char* fetch_tile(const BincountJob* job, int64_t first, const 
     elif job.groups.is_matrix:
         if job.weights.stride == item:
             for i in range(n):
-                prefetch_bytes(vector_address(job, entries[i], component), length * item)
+                prefetch_run(vector_address(job, entries[i], component), length * item)
         for i in range(n):
             copy_row(buffer + i * length * item, vector_address(job, entries[i], component), item, axes[0])
     else:

@@ -20,6 +20,13 @@ cdef inline void prefetch_bytes(const char* start, int64_t size) noexcept nogil:
         offset += CACHE_LINE
 
 
+cdef inline void prefetch_run(const char* start, int64_t size) noexcept nogil:
+    """Is for bytes that the next prefetch does not continue. Unless they are aligned, they end in a further line."""
+    prefetch_bytes(start, size)
+    if size:
+        prefetch(start + size - 1)
+
+
 cdef inline void look_ahead(Lookahead* ahead) noexcept nogil:
     """Prefetches the next `step` bytes of each stream, and moves past them."""
     cdef int k

@@ -12,7 +12,7 @@ from cannops._ext.bincount.columns cimport Column, fetch
 from cannops._ext.bincount.job cimport BLOCK
 from cannops._ext.bincount.pattern cimport read_wide
 from cannops._ext.core.convert cimport as_doubles, as_floats
-from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.lookahead cimport prefetch_run
 from cannops._ext.core.machine cimport add_overflows, prefetch, unlikely
 from cannops._ext.core.numbers cimport (
     F32, F64, I16, I32, I64, I8, U16, U32, U64, U8, Kind, bit_length, integer, is_integer, part_start, precision, real,
@@ -195,8 +195,8 @@ cdef inline void add_strip_with_journal(void* context, int64_t task, Worker* _wo
     cdef int64_t end = part_start(journal.width, journal.tasks, task + 1)
     cdef int64_t prefetched = min((end - first) * item, <int64_t>PREFETCHED_BYTES)
     for i in range(journal.end):
-        prefetch_bytes(journal.lowest + journal.places[min(i + VECTORS_AHEAD, journal.end - 1)] + first * item,
-                       prefetched)
+        prefetch_run(journal.lowest + journal.places[min(i + VECTORS_AHEAD, journal.end - 1)] + first * item,
+                     prefetched)
         component = first
         while component < end and journal.places[i] != NOWHERE:
             n = min(end - component, <int64_t>BLOCK)

@@ -7,7 +7,7 @@ from libc.string cimport memcpy
 from cannops._ext.bincount.columns cimport Column, entry_address
 from cannops._ext.bincount.job cimport BLOCK, BincountJob
 from cannops._ext.bincount.pattern cimport ROWS_SLACK, read_rows, read_wide
-from cannops._ext.core.lookahead cimport prefetch_bytes
+from cannops._ext.core.lookahead cimport prefetch_run
 from cannops._ext.core.machine cimport shared_store
 from cannops._ext.core.numbers cimport part_start
 from cannops._ext.core.strided cimport CopyAxis, copy_row
@@ -99,7 +99,7 @@ cdef inline void transfer_some(void* context, int64_t task, Worker* worker) noex
     cdef int64_t prefetched = min(components.run * item, <int64_t>PREFETCHED_BYTES)
     while start < stop:
         components.operand.data = work.lowest + work.places[index]
-        prefetch_bytes(work.lowest + work.places[min(index + PLACES_AHEAD, work.count - 1)], prefetched)
+        prefetch_run(work.lowest + work.places[min(index + PLACES_AHEAD, work.count - 1)], prefetched)
         n = min(stop - start, components.run - (component % components.run if components.outer_rank else component))
         if n * item > EXCHANGED_BYTES:
             n = EXCHANGED_BYTES // item
