@@ -1,5 +1,7 @@
 """The strided copy under the layout conversions and the moves of tiles."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -19,4 +21,17 @@ def test_transposing_into_rows_that_crowd_the_cache_and_rows_that_do_not(
         expected, window = actual.copy(), np.s_[1:-1, 1 : 1 + cols]
         expected[::direction][window] = source
         copy_array(actual[::direction][window], source)
+        assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("lanes", [8, 16, 32])
+@pytest.mark.parametrize("direction", [1, -1])
+def test_transposing_wide_items_in_bands(lanes, direction, threads, rng):
+    """A band has 8 runs of 2,048 bytes or more, of the target or the source. Fractal rows go two at a time."""
+    for rows, cols in itertools.product([1, 2, 7, 8, 9, 63, 64, 65, 130, 1031], repeat=2):
+        source = random_bits(rng, (cols, rows, lanes), "u2").transpose(1, 0, 2)[:, ::direction]
+        actual = random_bits(rng, (rows + 1, cols + 1, lanes), "u2")
+        expected = actual.copy()
+        expected[1:, :-1] = source
+        copy_array(actual[1:, :-1], source)
         assert_same(actual, expected)

@@ -4,8 +4,8 @@ from libc.stdint cimport INT64_MAX, int64_t, uint8_t, uint16_t, uint32_t, uint64
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from cannops._ext.core.lookahead cimport prefetch_bytes
-from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, never_inlined, trailing_zeros
+from cannops._ext.core.lookahead cimport prefetch_run
+from cannops._ext.core.machine cimport CACHE_LINE, always_inlined, never_inlined, prefetch, trailing_zeros
 from cannops._ext.core.numbers cimport word
 from cannops._ext.core.vectors cimport vrow, zipped
 
@@ -16,6 +16,7 @@ cdef enum:
     PREFETCH_BYTES = 1024
     SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
+    RUNS_AHEAD = 4
     MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
 
 cdef struct CopyAxis:
@@ -105,7 +106,7 @@ cdef inline void transpose_words(const word* _item, char* to, const char* source
     cdef int64_t row, far_run = scattered_run(sizeof(word), packed_from.length, sizeof(word), packed_to.from_stride)
     for i in range(packed_to.length // side):
         for row in range((i + 1) * side if i else 0, min((i + 2) * side, packed_to.length)):
-            prefetch_bytes(source + row * packed_to.from_stride, far_run)
+            prefetch_run(source + row * packed_to.from_stride, far_run)
         for j in range(packed_from.length // side):
             transpose_square(to + i * SQUARE_BYTES + j * side * packed_from.to_stride, packed_from.to_stride,
                              source + j * SQUARE_BYTES + i * side * packed_to.from_stride, packed_to.from_stride,
@@ -140,8 +141,8 @@ cdef inline void copy_plane(char* to, const char* source, int64_t item, CopyAxis
     cdef int64_t j, ahead = PREFETCH_BYTES // (inner.length * item) if to_run or from_run else 0
     for j in range(-ahead, outer.length):
         if ahead and j + ahead < outer.length:
-            prefetch_bytes(to + (j + ahead) * outer.to_stride, to_run)
-            prefetch_bytes(source + (j + ahead) * outer.from_stride, from_run)
+            prefetch_run(to + (j + ahead) * outer.to_stride, to_run)
+            prefetch_run(source + (j + ahead) * outer.from_stride, from_run)
         if j >= 0:
             copy_row(to + j * outer.to_stride, source + j * outer.from_stride, item, inner)
 
@@ -156,6 +157,22 @@ cdef inline never_inlined transpose_through_buffer(char* to, const char* source,
                CopyAxis(packed_from.length, packed_from.to_stride, run))
 
 
+cdef inline void transpose_fractal_rows(char* to, const char* source, CopyAxis packed_to,
+                                        CopyAxis packed_from) noexcept nogil:
+    """Fills a few rows of the target side by side, a cache line of each from two short runs of the source."""
+    cdef int64_t pair, row, apart = packed_to.from_stride
+    cdef const char* item
+    for pair in range(packed_to.length // 2):
+        for row in range(packed_from.length):
+            item = source + 2 * pair * apart + row * sizeof(Bytes32)
+            prefetch(item + (RUNS_AHEAD + (row & 1)) * apart + sizeof(Bytes32))
+            memcpy(to + row * packed_from.to_stride, item, sizeof(Bytes32))
+            memcpy(to + row * packed_from.to_stride + sizeof(Bytes32), item + apart, sizeof(Bytes32))
+        to += 2 * sizeof(Bytes32)
+    if packed_to.length % 2:
+        copy_items(<Bytes32*>NULL, to, source + (packed_to.length - 1) * apart, packed_from)
+
+
 cdef inline void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes,
                            int rank) noexcept nogil:
     cdef int64_t i
@@ -163,6 +180,8 @@ cdef inline void copy_nest(char* to, const char* source, int64_t item, const Cop
     if rank > 2:
         for i in range(last.length):
             copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
+    elif item == axes[0].to_stride == last.from_stride == sizeof(Bytes32) and last.length <= CACHE_WAYS:
+        transpose_fractal_rows(to, source, axes[0], last)
     elif not transposes(item, axes[0], last):
         copy_plane(to, source, item, axes[0], last)
     elif last.length > CACHE_WAYS * cache_sets(last.to_stride) and axes[0].length * last.length * item <= BLOCK_BYTES:

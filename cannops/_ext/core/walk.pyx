@@ -29,6 +29,7 @@ cdef enum:
     DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
     ROWS_AHEAD = 32
     STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
+    LONG_RUN_BYTES = 2048  # The processor foresees the rest of so long a run.
     COPY_GRAIN_BYTES = 1 << 17
 
 
@@ -157,7 +158,8 @@ cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
 cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
     """Returns how many rows a strip may have, if the next strip is to find its cache lines still there.
 
-    Rows that crowd into few cache sets cost little in one operand, so only two or more shorten the strip.
+    Rows that crowd into few cache sets shorten it, unless they are those of one source among two: the other operands
+    would then lose more by their short runs.
     """
     cdef int64_t stride, fewest_sets = STRIP_ROWS
     cdef int k, scattered = 0
@@ -165,7 +167,9 @@ cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
         stride = llabs(walk.axes[2].stride[k])
         if stride > CACHE_LINE:
             scattered, fewest_sets = scattered + 1, min(fewest_sets, cache_sets(stride))
-    return min(max(2 * fewest_sets, <int64_t>CACHE_WAYS), <int64_t>STRIP_ROWS) if scattered > 1 else STRIP_ROWS
+    if 2 * scattered < walk.operand_count - walk.repeats and llabs(walk.axes[2].stride[0]) <= CACHE_LINE:
+        return STRIP_ROWS
+    return min(max(2 * fewest_sets, <int64_t>CACHE_WAYS), <int64_t>STRIP_ROWS)
 
 
 cdef void shape_strips(Walk* walk) noexcept nogil:
@@ -197,9 +201,46 @@ cdef void shape_strips(Walk* walk) noexcept nogil:
         axes[2].extent = min(axes[2].length, <int64_t>MAX_RUN)
 
 
+cdef bint shape_bands(Walk* walk, int axis, int64_t longest) noexcept nogil:
+    """Cuts a copy of wide items, whose source is packed along `axis`, into bands of a few long runs.
+
+    A band has as many runs as a cache set has lines. They are runs of the source, unless the items are fractal rows
+    and the target's runs lie closer together. Returns False if the runs would be short.
+    """
+    cdef Axis* along = &walk.axes[axis]
+    cdef Axis* across = &walk.axes[0]
+    cdef int64_t item = walk.operands[0].item
+    if item == FRACTAL_ROW_BYTES == across.stride[0] and llabs(along.stride[0]) < llabs(across.stride[1]):
+        if across.length * item >= LONG_RUN_BYTES:
+            along, across = across, along
+    if along.length * item < LONG_RUN_BYTES:
+        return False
+    along.extent, across.extent = min(along.length, longest), min(across.length, <int64_t>CACHE_WAYS)
+    return True
+
+
+cdef int64_t room_along(const Walk* walk, int axis, int64_t capacity) noexcept nogil:
+    """Returns the extent along one axis at which a block would have `capacity` elements."""
+    cdef int64_t others = 1
+    cdef int k
+    for k in range(walk.rank):
+        others *= 1 if k == axis else walk.axes[k].extent
+    return capacity // others
+
+
+cdef void deepen_blocks(Walk* walk, int k, int64_t wanted, int64_t capacity) noexcept nogil:
+    """Extends the blocks to `wanted` elements along operand k's fastest axes, as far as there is room."""
+    cdef Axis* axes = walk.axes
+    cdef int axis = fastest_axis(walk, k, 0)
+    while wanted > 1 and axis >= 0:
+        axes[axis].extent = max(axes[axis].extent, min(axes[axis].length, wanted, room_along(walk, axis, capacity)))
+        wanted //= axes[axis].extent
+        axis = fastest_axis(walk, k, llabs(axes[axis].stride[k]))
+
+
 cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
-    cdef int64_t others, share, wanted, capacity, widest = widest_item(walk), volume = 1
+    cdef int64_t share, wanted, capacity, widest = widest_item(walk)
     cdef int k, axis
     for k in range(walk.rank):
         axes[k].extent = 1
@@ -220,24 +261,16 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     choose_leaves(walk, walk.rank)
     capacity = max(BLOCK_BYTES // widest, 1)
     axis = fastest_axis(walk, 1, 0)
-    if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and axes[axis].length * widest >= 32 * CACHE_LINE:
-        # Reads as many long streams as a cache set holds, whatever their distance.
-        axes[0].extent = min(axes[0].length, <int64_t>CACHE_WAYS)
-        axes[axis].extent = min(axes[axis].length, 2 * capacity)
+    if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and shape_bands(walk, axis, 2 * capacity):
         return
-    # Each operand gets some depth along its own fastest axes, so that its cache lines are used whole.
-    for k in range(walk.operand_count):
-        wanted, axis = 4 * CACHE_LINE // widest, fastest_axis(walk, k, 0)
-        while wanted > 1 and axis >= 0:
-            others = volume // axes[axis].extent
-            axes[axis].extent = max(axes[axis].extent, min(axes[axis].length, wanted, capacity // others))
-            volume = others * axes[axis].extent
-            wanted //= axes[axis].extent
-            axis = fastest_axis(walk, k, llabs(axes[axis].stride[k]))
+    # The operands take turns to double their runs, so that no one is left with short ones that lie far apart.
+    wanted = 4 * CACHE_LINE // widest
+    while 1 < wanted <= capacity:
+        for k in range(walk.operand_count):
+            deepen_blocks(walk, k, wanted, capacity)
+        wanted *= 2
     for k in range(walk.rank):
-        others = volume // axes[k].extent
-        axes[k].extent = min(axes[k].length, capacity // others)
-        volume = others * axes[k].extent
+        axes[k].extent = min(axes[k].length, room_along(walk, k, capacity))
 
 
 cdef void transfer(const Walk* walk, int k, const int64_t* extents, char* corner, char* buffer, int64_t n,
