@@ -25,13 +25,14 @@ LEVELS = (
     Level(
         "x86-64-v4",
         ("-march=x86-64-v4", "-mprefer-vector-width=512"),
-        only=("gcd", "sigmoid", "tiles.series"),
+        only=("gcd", "sigmoid", "tiles.series", "tiles.short_floats"),
     ),
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
 # FOLDER.PART is one of several modules that a template makes, which build in parallel.
 TILE_PARTS = tuple(
-    f"tiles.{part}" for part in ("binary", "scalar", "unary", "series", "to_float", "to_integer")
+    f"tiles.{part}"
+    for part in ("binary", "scalar", "unary", "series", "short_floats", "to_float", "to_integer")
 )
 FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid", *TILE_PARTS)

@@ -14,6 +14,7 @@ from cannops._ext.tiles.instructions import INSTRUCTIONS
 from oracles import BFLOAT16, peak_bytes, random_bits
 from tile_checks import FORMATS, check, random_tile
 
+FAMILY = "tiles.short_floats"
 pytestmark = pytest.mark.usefixtures("isa")
 
 

@@ -80,7 +80,15 @@ static inline void finish_streaming(void) {}
 #endif
 
 /* float16 to and from float32, HALF_LANES at a time. */
-#if defined(__F16C__)
+#if defined(__AVX512BW__)
+#define HALF_LANES 16
+static inline void widen_half_lanes(const uint16_t *halves, float *floats) {
+    _mm512_storeu_ps(floats, _mm512_cvtph_ps(_mm256_loadu_si256((const __m256i *)halves)));
+}
+static inline void narrow_half_lanes(const float *floats, uint16_t *halves) {
+    _mm256_storeu_si256((__m256i *)halves, _mm512_cvtps_ph(_mm512_loadu_ps(floats), _MM_FROUND_TO_NEAREST_INT));
+}
+#elif defined(__F16C__)
 #define HALF_LANES 8
 static inline void widen_half_lanes(const uint16_t *halves, float *floats) {
     _mm256_storeu_ps(floats, _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)halves)));

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from cannops._ext.tiles import forms
 from cannops._ext.tiles.instructions import INSTRUCTIONS, ROUNDING_MODES, Instruction
 
+SHORT_FLOATS = ("float16", "bfloat16")
+
 
 def is_integer(dtype: str) -> bool:
     return "int" in dtype
@@ -31,7 +33,7 @@ class Loop(NamedTuple):
     @property
     def address(self) -> tuple[str, str]:
         """The name in `kernels` of a dictionary, and this loop's key there."""
-        return f"{self.part}_loops", f"{self.source}>{self.dst} {self.operands} {self.formula}"
+        return f"{self.part}_loops", f"{self.source}>{self.dst} {self.operands} {self.repeats} {self.formula}"
 
 
 class Reducer(NamedTuple):
@@ -55,11 +57,14 @@ def _served_by(row: Instruction, dtype: str) -> str:
 def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> Loop:
     operands = "ab"[: len(row.form.sources) + ("scalar" in row.form.options)]
     part = "scalar" if repeats else "binary" if operands == "ab" else "series" if row.is_series else "unary"
-    is_short_float = source in ("float16", "bfloat16")
+    is_short_float = source in SHORT_FLOATS
     if is_short_float and row.on_bits:
         return Loop(part, row.on_bits, "uint16", "uint16", operands, repeats)
     source, dst = _served_by(row, source), _served_by(row, dst)
     tabulated = is_short_float and row.is_series
+    # Widening and narrowing take longer than memory does, so these loops get the widest vectors.
+    if dst in SHORT_FLOATS and not tabulated:
+        part = "short_floats"
     return Loop(part, row.formula, source, dst, operands, repeats, row.form.reads_dst, tabulated)
 
 
@@ -77,7 +82,8 @@ def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: 
     formula = row.formula.format(
         source=kinds[0], dst="whole" if source == dst else kinds[1], mode=mode.upper(), saturate=saturate
     )
-    return Loop(f"to_{kinds[1]}", formula, source, dst, "a", False)
+    part = "short_floats" if (source, dst) == ("float32", "bfloat16") else f"to_{kinds[1]}"
+    return Loop(part, formula, source, dst, "a", False)
 
 
 def reducer_of(row: Instruction, dtype: str) -> Reducer:
@@ -105,6 +111,8 @@ def loops_in(dictionary: str) -> dict[Loop | Reducer, str]:
                 name = f"{row.name}_{_served_by(row, source)}"
                 if source != dst or row.form is forms.CONVERSION:
                     name += f"_to_{dst}_{variant}"
+                elif row.form in forms.BROADCASTS:
+                    name += f"_{variant}"
                 if loop.address[0] == dictionary:
                     names.setdefault(loop, name)
     return names

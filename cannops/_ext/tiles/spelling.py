@@ -30,17 +30,25 @@ class Spelling:
         self.kind = {"u": "U", "i": "I", "f": "F", "b": "BF"}[loop.dst[0]] + str(bits_of(loop.dst))
         # The rarer rounding modes go without a strip, which would double the time to compile them.
         self.has_strip = "rounding." not in loop.formula or "RINT" in loop.formula
+        # So do bytes to float16, whose strip would stall on loading a vector that it has just stored in halves.
+        self.has_strip &= (bits_of(loop.source), loop.dst) != (8, "float16")
         self.strip_length = STRIP_BITS // max(bits_of(loop.source), bits_of(loop.dst))
         # A loop that converts takes steps of a fixed number of lanes, which fill vectors of its narrowest type.
         self.takes_steps = loop.source not in (loop.dst, "int64") or loop.dst == "float16"
+        self.buffers_rows = not self.takes_steps and not loop.tabulated
         narrowest = min(32 if each == "float16" else bits_of(each) for each in (loop.source, loop.dst))
-        self.lanes = str(STRIP_BITS // narrowest)
+        self.lanes = "SHORT_LANES" if narrowest == 16 else str(STRIP_BITS // narrowest)
         if "float16" in (loop.source, loop.dst):
             self.lanes = (
-                "HALF_LANES" if narrowest == 32 else "MOST_LANES" if narrowest == 8 else "SHORT_LANES"
+                "HALF_LANES" if narrowest == 32 else "MOST_LANES" if narrowest == 8 else "SHORT_HALF_LANES"
             )
         # The narrower side of a step goes through a local array, which the other side cannot alias.
         self.widens = bits_of(loop.source) < bits_of(loop.dst) and loop.dst != "float16"
+        # A loop of its own packs bfloat16, or a strip's eight results would be computed in half vectors.
+        self.packs = loop.dst == "bfloat16" and bits_of(loop.source) == 32
+        self.result_type = (
+            "float" if loop.dst == "float16" else "uint32_t" if self.packs else stored_type(loop.dst)
+        )
 
     def parameters(self) -> str:
         # C would multiply two uint16_t as signed integers, which can overflow.
