@@ -91,10 +91,30 @@ def test_tensors_are_written_in_place_without_copies():
 def test_a_tile_follows_its_tensor_into_shared_memory():
     x = torch.ones(2**16)
     tile = cannops.Tile(cannops.TileLayout(256, 256, "f4"), x)
+    cannops.tadd(tile, tile, tile)
     x.share_memory_()
     tile.data.resize_(4)
-    assert (cannops.tadd(tile, tile, tile).to_array() == 2).all()
-    assert (x == 2).all()
+    assert (cannops.tadd(tile, tile, tile).to_array() == 4).all()
+    assert (x == 4).all()
+
+
+@pytest.mark.parametrize("start", [0, 4])
+def test_a_tile_that_has_been_used_notices_that_its_storage_is_freed(start):
+    x = torch.ones(start + 8)[start:]
+    tile = cannops.Tile(LAYOUT, x)
+    cannops.tadd(tile, tile, tile)
+    x.untyped_storage().resize_(0)
+    for tiles in (tile, cannops.Tile(LAYOUT)), (cannops.Tile(LAYOUT), tile):
+        with pytest.raises((ValueError, RuntimeError), match="storage"):
+            cannops.pto.tneg(*tiles)
+
+
+def test_a_tile_that_is_made_anew_forgets_its_tensor():
+    x = torch.arange(16.0)
+    tile = cannops.Tile(LAYOUT, x[:8])
+    doubled(tile)
+    tile.__init__(LAYOUT, x[::2])
+    assert doubled(tile).tolist() == (2 * x[::2]).tolist()
 
 
 def test_autograd_learns_that_out_changed():

@@ -16,9 +16,9 @@ cdef class Call:
 
     cdef begin(self)
     cdef end(self)
-    cdef cnp.ndarray view_of_tensor(self, obj, bint is_known)
-    cdef cnp.ndarray read_argument(self, obj, str name, bint is_known)
-    cdef cnp.ndarray open_output(self, out, str name, bint is_known)
+    cdef cnp.ndarray view_of_tensor(self, obj, cnp.ndarray known)
+    cdef cnp.ndarray read_argument(self, obj, str name, cnp.ndarray known)
+    cdef cnp.ndarray open_output(self, out, str name, cnp.ndarray known)
     cpdef cnp.ndarray read(self, obj, str name)
     cpdef cnp.ndarray write(self, out, str name=*)
     cdef bint is_sparse(self, obj) except -1

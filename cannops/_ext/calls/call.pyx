@@ -26,6 +26,7 @@ cdef enum:
 
 cdef dict modules = sys.modules
 cdef dict entry_points = vars(kernels)
+cdef list hook_setters = []  # It gets the function that sets torch.compile's hook. Any thread may append to a list.
 cdef object ndarray = np.ndarray
 
 
@@ -59,25 +60,33 @@ cdef class Call:
 
     cdef begin(self):
         """Turns torch.compile's hook off, which would translate the NumPy code of any Python that the call runs."""
-        if "torch._dynamo" in modules:
-            self.compiler_hook = modules["torch"]._C._dynamo.eval_frame.set_eval_frame(None)
+        if not hook_setters and "torch._dynamo" in modules:
+            hook_setters.append(modules["torch"]._C._dynamo.eval_frame.set_eval_frame)
+        if hook_setters:
+            self.compiler_hook = hook_setters[0](None)
 
     cdef end(self):
         if self.compiler_hook is not None:
-            modules["torch"]._C._dynamo.eval_frame.set_eval_frame(self.compiler_hook)
+            hook_setters[0](self.compiler_hook)
 
-    cdef cnp.ndarray view_of_tensor(self, obj, bint is_known):
-        """Returns the view of an ordinary tensor, or None. `is_known` says that `obj` was found ordinary before."""
+    cdef cnp.ndarray view_of_tensor(self, obj, cnp.ndarray known):
+        """Returns the view of an ordinary tensor, or None.
+
+        `known` is None, or the view that an earlier call got of a tensor that nobody can reshape or make need a
+        gradient. It still holds unless the memory has moved.
+        """
         cdef Torch torch = torch_of(obj)
         if torch is None or (not self.is_unrecorded and torch.may_be_recording()):
             return None
         self.torch, self.is_unrecorded = torch, True
-        return torch.view(obj) if is_known or torch.is_ordinary(obj) else None
+        if known is not None and torch.address_of(obj) == known.data:
+            return known
+        return torch.view(obj) if torch.is_ordinary(obj) else None
 
-    cdef cnp.ndarray read_argument(self, obj, str name, bint is_known):
+    cdef cnp.ndarray read_argument(self, obj, str name, cnp.ndarray known):
         if type(obj) is ndarray:
             return <cnp.ndarray>obj
-        cdef cnp.ndarray view = self.view_of_tensor(obj, is_known)
+        cdef cnp.ndarray view = self.view_of_tensor(obj, known)
         if view is not None:
             return view
         if cnp.PyArray_CheckScalar(obj) and not cnp.PyArray_Check(obj):
@@ -87,8 +96,8 @@ cdef class Call:
             self.torch = bind_torch()
         return arrays.as_array(obj, name)
 
-    cdef cnp.ndarray open_output(self, out, str name, bint is_known):
-        cdef cnp.ndarray view = <cnp.ndarray>out if type(out) is ndarray else self.view_of_tensor(out, is_known)
+    cdef cnp.ndarray open_output(self, out, str name, cnp.ndarray known):
+        cdef cnp.ndarray view = <cnp.ndarray>out if type(out) is ndarray else self.view_of_tensor(out, known)
         self.target, self.target_is_out = out, True
         if view is not None and is_plainly_writable(view) and (view is out or self.torch.is_writable(out)):
             return view
@@ -98,11 +107,11 @@ cdef class Call:
 
     cpdef cnp.ndarray read(self, obj, str name):
         """Returns argument `name` as a NumPy array, without a copy where its memory allows."""
-        return self.read_argument(obj, name, False)
+        return self.read_argument(obj, name, None)
 
     cpdef cnp.ndarray write(self, out, str name="out"):
         """Makes `out` the result, and returns a view through which it can be written."""
-        return self.open_output(out, name, False)
+        return self.open_output(out, name, None)
 
     cdef bint is_sparse(self, obj) except -1:
         if type(obj) is ndarray or obj is None:

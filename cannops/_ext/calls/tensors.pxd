@@ -24,11 +24,12 @@ cdef class Torch:
     cdef tuple tracer_tests
     cdef Request last_request  # Loops tend to ask for the same tensor again.
     cdef object allocate, increment_version, is_neg, is_inference, is_grad_enabled, is_inference_mode_enabled
-    cdef object strided, wants_determinism
+    cdef object data_ptr, strided, wants_determinism
 
     cdef bint may_be_recording(self) except -1
     cdef bint is_ordinary(self, tensor) except -1
     cdef bint is_writable(self, tensor) except -1
+    cdef char* address_of(self, tensor) except? NULL
     cdef cnp.ndarray view(self, tensor)
     cdef cnp.ndarray new_tensor(self, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape,
                                 const cnp.npy_intp* strides)

@@ -76,7 +76,7 @@ cdef class Torch:
 
     def __init__(self, torch):
         cdef const DLPackExchangeAPI* api
-        self.allocate, self.strided = tensor_allocator(), torch.strided
+        self.allocate, self.data_ptr, self.strided = tensor_allocator(), torch.Tensor.data_ptr, torch.strided
         self.wants_determinism = torch.are_deterministic_algorithms_enabled
         try:
             capsule = torch.Tensor.__dlpack_c_exchange_api__
@@ -108,6 +108,9 @@ cdef class Torch:
 
     cdef bint is_writable(self, tensor) except -1:
         return not self.is_inference(tensor) or self.is_inference_mode_enabled()
+
+    cdef char* address_of(self, tensor) except? NULL:
+        return <char*><uintptr_t>self.data_ptr(tensor)
 
     cdef cnp.ndarray view(self, tensor):
         """Returns a view of a dense, real CPU tensor that has memory, or else None."""

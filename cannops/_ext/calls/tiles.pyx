@@ -31,6 +31,7 @@ cdef class TileBase:
 
     cdef public object _data, _geometry
     cdef Traversal last_traversal  # That of the last instruction which wrote the tile. Loops tend to repeat it.
+    cdef cnp.ndarray last_view  # That of a tensor, which takes longer to make than to check.
 
 
 @cython.final
@@ -76,12 +77,11 @@ def apply(rule, str instruction, tuple tiles, scalar=None, tuple options=()):
     cdef Call call = begin_call()
     try:
         traversal = traversal_of(rule, instruction, options, tiles)
-        # A tile checked its tensor when it was made. It is viewed anew, because share_memory_() moves its data.
-        source = dst = call.open_output((<TileBase>tiles[0])._data, "dst", True)
+        source = dst = data_of(call, <TileBase>tiles[0], "dst", True)
         arrays = PyTuple_New(len(tiles))
         set_item(arrays, 0, dst)
         for k in range(1, len(tiles)):
-            source = call.read_argument((<TileBase>tiles[k])._data, <str>traversal.names[k], True)
+            source = data_of(call, <TileBase>tiles[k], <str>traversal.names[k], False)
             if traversal.reducer is None and may_overwrite(source, dst, traversal.in_step[k]):
                 geometries = list(traversal.geometries)
                 source, geometries[k] = geometries[k].set_apart(source, traversal.extents[k])
@@ -128,6 +128,20 @@ cpdef tuple geometries_of(str instruction, tuple tiles):
             got = ", ".join([type(each).__name__ for each in tiles])
             raise TypeError(f"{wanted}; got {got}. See Tile.from_array.")
     return tuple([(<TileBase>tile)._geometry for tile in tiles])
+
+
+cdef inline cnp.ndarray data_of(Call call, TileBase tile, str name, bint writes):
+    """Reads a tile's data, or opens it as the result. A tile's tensor is its own, so its view can be kept."""
+    cdef cnp.ndarray known, view
+    with cython.critical_section(tile):
+        data, known = tile._data, tile.last_view
+    if known is not None and cnp.get_array_base(known) is not data:
+        known = None
+    view = call.open_output(data, name, known) if writes else call.read_argument(data, name, known)
+    if view is not known and cnp.get_array_base(view) is data:
+        with cython.critical_section(tile):
+            tile.last_view = view
+    return view
 
 
 cdef inline void set_item(tuple unfinished, Py_ssize_t index, item) noexcept:
