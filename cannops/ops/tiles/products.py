@@ -1,6 +1,7 @@
 """Matrix products of tiles. The kernels make row-major float32 of the operands, and NumPy's BLAS multiplies."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -30,10 +31,9 @@ class _Matrices(NamedTuple):
     placement: Placement
     shape: tuple[int, int]
 
-    @classmethod
-    def new(cls, batch: tuple[int, ...], shape: tuple[int, int], dtype: DType) -> "_Matrices":
-        steps = shape[1] * dtype.itemsize, dtype.itemsize
-        return cls(allocate((*batch, math.prod(shape)), dtype), Placement(*map(Stride.plain, steps)), shape)
+    @property
+    def full_shape(self) -> tuple[int, ...]:
+        return *self.data.shape[:-1], *self.shape
 
     @property
     def suits_blas(self) -> bool:
@@ -56,10 +56,23 @@ class _Matrices(NamedTuple):
         run_loop(loop.address, tuple(each.data for each in every), region)
         return self
 
+    def convert(self, source: "_Matrices") -> "_Matrices":
+        """Fills these matrices with values that need no rounding."""
+        return self.fill(_conversion(native(source.data.dtype), self.data.dtype), source)
+
     def converted(self, dtype: DType) -> "_Matrices":
-        """Returns a row-major copy. The values are such that no rounding is needed."""
-        copy = _Matrices.new(self.data.shape[:-1], self.shape, dtype)
-        return copy.fill(_conversion(native(self.data.dtype), dtype), self)
+        """Returns a row-major copy."""
+        return next(_new_matrices([self.full_shape], dtype)).convert(self)
+
+
+def _new_matrices(shapes: list[tuple[int, ...]], dtype: DType) -> Iterator[_Matrices]:
+    """Yields row-major batches in one allocation. malloc keeps that for the next call, and would give several back."""
+    rest = allocate((sum(map(math.prod, shapes)),), dtype)
+    for *batch, rows, cols in shapes:
+        size = math.prod(batch) * rows * cols
+        data, rest = rest[:size].reshape(*batch, rows * cols), rest[size:]
+        placement = Placement(Stride.plain(cols * dtype.itemsize), Stride.plain(dtype.itemsize))
+        yield _Matrices(data, placement, (rows, cols))
 
 
 @lru_cache
@@ -96,15 +109,20 @@ def multiply(instruction: str, tiles: tuple[Tile, ...]) -> Tile:
         dtype = geometries[0].layout.dtype
         if 0 in dst.shape or 0 in dst.data.shape:
             return tiles[0]
-        left, right = ((each if each.suits_blas else each.converted(FLOAT32)).view() for each in (a, b))
-        if (
+        is_direct = (
             dst.suits_blas
             and not acc
-            and not any(np.may_share_memory(dst.data, each) for each in (left, right))
-        ):
+            and not any(each.suits_blas and np.may_share_memory(dst.data, each.view()) for each in (a, b))
+        )
+        shapes = [each.full_shape for each in (a, b) if not each.suits_blas]
+        if not is_direct:
+            shapes.append((*np.broadcast_shapes(a.data.shape[:-1], b.data.shape[:-1]), *dst.shape))
+        scratch = _new_matrices(shapes, FLOAT32)
+        left, right = ((each if each.suits_blas else next(scratch).convert(each)).view() for each in (a, b))
+        if is_direct:
             _multiply_floats(dst.view(), left, right)
         else:
-            product = _product(left, right, dtype)
+            product = _product(next(scratch), left, right, dtype)
             if (
                 acc
                 and kernels.apart_from(acc[0].data, dst.data, acc[0].placement == dst.placement)
@@ -116,10 +134,8 @@ def multiply(instruction: str, tiles: tuple[Tile, ...]) -> Tile:
     return tiles[0]
 
 
-def _product(left: Array, right: Array, dtype: DType) -> _Matrices:
-    """Returns the product as float32, or, if the operands hold int8 values, exactly and wrapped to int32."""
-    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    floats = _Matrices.new(batch, (left.shape[-2], right.shape[-1]), FLOAT32)
+def _product(floats: _Matrices, left: Array, right: Array, dtype: DType) -> _Matrices:
+    """Returns the product in `floats`, or, if the operands hold int8 values, exactly and wrapped to int32."""
     if dtype == FLOAT32:
         _multiply_floats(floats.view(), left, right)
         return floats
