@@ -158,8 +158,8 @@ cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
 cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
     """Returns how many rows a strip may have, if the next strip is to find its cache lines still there.
 
-    Rows that crowd into few cache sets shorten it, unless they are those of one source among two: the other operands
-    would then lose more by their short runs.
+    Rows that crowd into few cache sets shorten it. A single source with such rows does not, if the others would lose
+    more by their short runs: if there are two of them, or if each strip uses up a line.
     """
     cdef int64_t stride, fewest_sets = STRIP_ROWS
     cdef int k, scattered = 0
@@ -167,8 +167,9 @@ cdef int64_t strip_rows(const Walk* walk) noexcept nogil:
         stride = llabs(walk.axes[2].stride[k])
         if stride > CACHE_LINE:
             scattered, fewest_sets = scattered + 1, min(fewest_sets, cache_sets(stride))
-    if 2 * scattered < walk.operand_count - walk.repeats and llabs(walk.axes[2].stride[0]) <= CACHE_LINE:
-        return STRIP_ROWS
+    if scattered == 1 and llabs(walk.axes[2].stride[0]) <= CACHE_LINE:
+        if walk.operand_count - walk.repeats > 2 or walk.strip_bytes >= CACHE_LINE:
+            return STRIP_ROWS
     return min(max(2 * fewest_sets, <int64_t>CACHE_WAYS), <int64_t>STRIP_ROWS)
 
 
@@ -240,7 +241,7 @@ cdef void deepen_blocks(Walk* walk, int k, int64_t wanted, int64_t capacity) noe
 
 cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
-    cdef int64_t share, wanted, capacity, widest = widest_item(walk)
+    cdef int64_t share, wanted, deepest, capacity, widest = widest_item(walk)
     cdef int k, axis
     for k in range(walk.rank):
         axes[k].extent = 1
@@ -263,9 +264,13 @@ cdef void shape_blocks(Walk* walk, int threads) noexcept nogil:
     axis = fastest_axis(walk, 1, 0)
     if not walk.leaf and widest >= WIDE_ITEM and axis > 0 and shape_bands(walk, axis, 2 * capacity):
         return
-    # The operands take turns to double their runs, so that no one is left with short ones that lie far apart.
-    wanted = 4 * CACHE_LINE // widest
-    while 1 < wanted <= capacity:
+    # Each operand gets some depth, so that its cache lines are used whole. A transposed one waits for each run that
+    # it starts, so then the operands take turns to double theirs. Otherwise the result gets the room that is left.
+    wanted = deepest = 4 * CACHE_LINE // widest
+    for k in range(walk.operand_count):
+        if fastest_axis(walk, k, 0) > 0:
+            deepest = capacity
+    while 1 < wanted <= deepest:
         for k in range(walk.operand_count):
             deepen_blocks(walk, k, wanted, capacity)
         wanted *= 2
