@@ -159,7 +159,7 @@ cdef inline never_inlined transpose_through_buffer(char* to, const char* source,
 
 cdef inline void transpose_fractal_rows(char* to, const char* source, CopyAxis packed_to,
                                         CopyAxis packed_from) noexcept nogil:
-    """Fills a few rows of the target side by side, a cache line of each from two short runs of the source."""
+    """Fills a band's rows of the target side by side, a cache line of each from two short runs of the source."""
     cdef int64_t pair, row, apart = packed_to.from_stride
     cdef const char* item
     for pair in range(packed_to.length // 2):
@@ -180,7 +180,7 @@ cdef inline void copy_nest(char* to, const char* source, int64_t item, const Cop
     if rank > 2:
         for i in range(last.length):
             copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
-    elif item == axes[0].to_stride == last.from_stride == sizeof(Bytes32) and last.length <= CACHE_WAYS:
+    elif item == axes[0].to_stride == last.from_stride == sizeof(Bytes32) and last.length == CACHE_WAYS:
         transpose_fractal_rows(to, source, axes[0], last)
     elif not transposes(item, axes[0], last):
         copy_plane(to, source, item, axes[0], last)
