@@ -16,7 +16,7 @@ from cannops._ext.core.machine cimport CACHE_LINE
 from cannops._ext.core.numbers cimport I16, I32, I64, I8, U16, U32, U64, U8, Kind, ceil_div, integer
 
 cdef enum:
-    AHEAD = 2 * BLOCK  # So many entries lie between an addition and its prefetch. The next block is read at once.
+    AHEAD = 2 * BLOCK  # A prefetch is so many entries ahead. With one block, its end would arrive too late.
     STEP = 32  # So many entries lie between prefetches.
     RECIPROCAL_BITS = 20  # With so many, multiplying by a reciprocal divides any index within a block exactly.
     ROWS_AT_ONCE = 8  # spell_out_rows writes so many at a time, and so may pass the end by fewer than this.
