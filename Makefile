@@ -55,7 +55,7 @@ fuzz: $(VENV)/installed $(VENV)/group-fuzz
 	python tools/fuzz.py $(ARGS)
 	$(if $(ARGS),,python tools/fuzz_headers.py)
 
-vectorised: $(VENV)/installed
+vectorised: $(VENV)/installed $(VENV)/group-cython
 	python tools/check_vectorised.py
 
 # The builds below start from the sdist: that proves it whole, and no object file is shared between flags.
