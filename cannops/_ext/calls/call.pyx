@@ -48,7 +48,7 @@ cdef Call begin_call():
 cdef class Call:
     """Reads the arguments of one call and makes its result, which is a tensor if any argument is one.
 
-    Views of tensors borrow their memory, and must not outlive the call.
+    Views of tensors borrow their memory, which may move between calls. A later call may use one only as `known`.
     """
 
     def __enter__(self):

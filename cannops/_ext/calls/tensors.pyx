@@ -157,7 +157,7 @@ cdef class Torch:
         tensor = self.allocate(*request.arguments)
         if self.describe == NULL or self.describe(<PyObject*>tensor, &described):
             PyErr_Clear()
-            described.data, described.byte_offset = <char*><uintptr_t>tensor.data_ptr(), 0
+            described.data, described.byte_offset = self.address_of(tensor), 0
         cdef char* data = described.data + described.byte_offset
         if size and data == NULL:
             raise TypeError(f"PyTorch made a {type(tensor).__name__} without memory for the result")

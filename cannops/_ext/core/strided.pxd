@@ -16,7 +16,7 @@ cdef enum:
     PREFETCH_BYTES = 1024
     SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
-    RUNS_AHEAD = 4
+    RUNS_AHEAD = 4  # A band asks memory for the run of the source so many further on.
     MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
 
 cdef struct CopyAxis:

@@ -1,13 +1,13 @@
 """How a loop is spelled in Cython. Only the templates use this, when cannops is built."""
 
-from cannops._ext.tiles.loops import Loop, bits_of, is_integer
+from cannops._ext.tiles.loops import SHORT_FLOATS, Loop, bits_of, is_integer
 
 STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
 
 
 def stored_type(dtype: str) -> str:
     """Returns the C type of an element in memory."""
-    return "uint16_t" if dtype in ("float16", "bfloat16") else computed_type(dtype)
+    return "uint16_t" if dtype in SHORT_FLOATS else computed_type(dtype)
 
 
 def computed_type(dtype: str) -> str:
