@@ -51,7 +51,6 @@ cdef inline int count_in_place(const BincountJob* job) noexcept nogil:
     cdef Kind kind = job.weights.operand.kind
     cdef int64_t n, start = 0
     cdef int findings = 0
-    enter_ieee_mode(&host_mode)
     while start < job.tiling.num_values:
         n = min(job.tiling.num_values - start, <int64_t>BLOCK)
         findings |= read_offsets(&job.values, start, n, 0, job.size, job.size, keys)
@@ -59,12 +58,13 @@ cdef inline int count_in_place(const BincountJob* job) noexcept nogil:
             add_to_bins(<int64_t*>job.out.data, job.size, keys, <const int64_t*>NULL, n)
         else:
             weights = fetch(&job.weights, start, n, fetched)
+            enter_ieee_mode(&host_mode)
             if job.cell == FLOAT_SUM:
                 add_to_bins(<float*>job.out.data, job.size, keys, as_floats(weights, kind, n, <float*>converted), n)
             else:
                 add_to_bins(<double*>job.out.data, job.size, keys, as_doubles(weights, kind, n, converted), n)
+            leave_ieee_mode(&host_mode)
         start += n
-    leave_ieee_mode(&host_mode)
     if job.outcome:
         job.outcome[0] = Outcome(IN_PLACE, 1)
     return findings

@@ -2,13 +2,14 @@
 
 cimport numpy as cnp
 from libc.float cimport DBL_MAX
-from libc.math cimport INFINITY, copysign, fabs, frexp, isfinite, ldexp, rint
-from libc.stdint cimport INT64_MAX
+from libc.math cimport INFINITY
+from libc.stdint cimport INT64_MAX, uint64_t
 
 from cannops._ext.calls.call cimport Call, begin_call, copy_into, kernel
 from cannops._ext.calls.checks cimport DTypeCheck, broadcast_shape, check_out_shape, is_float, result_dtype
+from cannops._ext.calls.scalars cimport store_plain_scalar
 from cannops._ext.calls.views cimport new_array, shape_of
-from cannops._ext.core.operands cimport size_of
+from cannops._ext.core.operands cimport kind_of, size_of
 
 import functools
 
@@ -18,25 +19,16 @@ from cannops._base.arrays import LazyArrayError, RecordedTensorError
 from cannops._base.arrays.labels import check_labels
 from cannops._base.checks import position_of
 from cannops._base.dtypes import FLOAT32, FLOAT64, INT64, INTEGERS, NUMBERS, UINT64
+from cannops._base.scalars import plain_scalar
 
 cnp.import_array()
 
-cdef extern from "numpy/arrayobject.h":
-    int PyArray_SETITEM(cnp.ndarray array, char* element, object value) except -1
-
 cdef enum:
-    FLOAT64_DIGITS = 53  # The bits of the significand.
-    FLOAT32_DIGITS = 24
-    FLOAT16_DIGITS = 11
-    BFLOAT16_DIGITS = 8
-    FLOAT32_MAX_EXP = 128  # Finite values are below 2 to this power. bfloat16 has the same range.
-    FLOAT16_MAX_EXP = 16
     FLOAT16_OVERFLOW = 65520  # The least magnitude that rounds to infinity.
     SEARCH_STEP = 1 << 16  # So many elements are converted at a time in the search for one that is not finite.
 
 cdef DTypeCheck NUMBER = DTypeCheck(NUMBERS)
 cdef DTypeCheck INTEGER = DTypeCheck(INTEGERS)
-cdef dict INTEGER_RANGES = {dtype: (np.iinfo(dtype).min, np.iinfo(dtype).max) for dtype in INTEGERS}
 
 
 cpdef tuple rule(tuple shape1, dtype1, tuple shape2, dtype2, dtype=None, cnp.dtype out=None):
@@ -170,40 +162,18 @@ cdef beside(x, str name, other, str name_of_other_dtype):
 cdef cnp.ndarray number_as_array(number, str name, cnp.dtype other):
     """`other` is the dtype of the other operand, or None if that is a Python number too."""
     cdef cnp.dtype dtype = other
-    if other is not None and is_float(other):
-        if type(number) is int and abs(number) > DBL_MAX:
-            raise OverflowError(f"{name} is a Python integer too large for any float")
-        number = rounded(number, other)
-    elif type(number) is float:
-        dtype = FLOAT64
-    else:
-        if other is None:
-            dtype = UINT64 if number > INT64_MAX else INT64
-        least, greatest = <tuple>INTEGER_RANGES[dtype]
-        if not least <= number <= greatest:
-            raise OverflowError(f"{name} is a Python integer that does not fit {dtype}; pass it as a NumPy number")
+    if other is None or (type(number) is float and not is_float(other)):
+        dtype = FLOAT64 if type(number) is float else UINT64 if number > INT64_MAX else INT64
     cdef cnp.ndarray array = new_array(dtype, 0, NULL, NULL)
-    PyArray_SETITEM(array, array.data, number)
+    if store_plain_scalar(number, kind_of(dtype), <uint64_t*>array.data):
+        return array
+    if not is_float(dtype):
+        raise OverflowError(f"{name} is a Python integer that does not fit {dtype}; pass it as a NumPy number")
+    if abs(number) > DBL_MAX:
+        raise OverflowError(f"{name} is a Python integer too large for any float")
+    number = float(number) if dtype is FLOAT64 else plain_scalar(number, name, dtype)  # A cast could round twice.
+    store_plain_scalar(number, kind_of(dtype), <uint64_t*>array.data)
     return array
-
-
-cdef double rounded(number, cnp.dtype dtype) except? -1:
-    """Returns a Python number rounded once to the precision and range of a float dtype. A cast may round twice."""
-    cdef double value = number, fraction
-    cdef bint is_half = dtype.type_num == cnp.NPY_FLOAT16
-    cdef int exponent, digits = FLOAT32_DIGITS if dtype is FLOAT32 else FLOAT16_DIGITS if is_half else BFLOAT16_DIGITS
-    if dtype is FLOAT64 or not isfinite(value):
-        return value
-    fraction = frexp(value, &exponent)
-    if type(number) is int and exponent > FLOAT64_DIGITS:
-        # `value` has lost the low bits, which decide a tie.
-        unit = 1 << <object>(exponent - digits)
-        units, rest = divmod(number, unit)
-        value = ldexp(units + (2 * rest + units % 2 > unit), exponent - digits)
-    else:
-        value = ldexp(rint(ldexp(fraction, digits)), exponent - digits)
-    cdef double overflow = ldexp(1, FLOAT16_MAX_EXP if is_half else FLOAT32_MAX_EXP)
-    return value if fabs(value) < overflow else copysign(INFINITY, value)
 
 
 cpdef check_finite(cnp.ndarray x1, cnp.ndarray x2, cnp.dtype promoted, cnp.dtype result):

@@ -1,8 +1,8 @@
-# An instruction's scalar, as an element of a tile.
+# A Python number as an element of an array: an instruction's scalar, or an operand of gcd.
 
 cimport numpy as cnp
 from libc.math cimport fabs
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint64_t
+from libc.stdint cimport UINT64_MAX, int8_t, int16_t, int32_t, int64_t, uint64_t
 
 from cannops._ext.core.convert cimport store_doubles
 from cannops._ext.core.machine cimport FloatMode, enter_ieee_mode, leave_ieee_mode
@@ -18,6 +18,9 @@ cdef inline bint store_plain_scalar(scalar, Kind kind, uint64_t* element) except
     cdef int64_t whole = PyLong_AsLongLongAndOverflow(scalar, &overflow) if type(scalar) is int else 0
     cdef double real = <double>scalar if type(scalar) is float else whole
     cdef FloatMode host_mode
+    if kind == Kind.U64 and overflow > 0 and scalar <= UINT64_MAX:
+        element[0] = scalar
+        return True
     if is_integer(kind):
         if type(scalar) is not int or overflow or (whole < 0 and not is_signed(kind)):
             return False

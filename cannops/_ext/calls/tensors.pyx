@@ -142,7 +142,6 @@ cdef class Torch:
     cdef cnp.ndarray new_tensor(self, cnp.dtype dtype, int ndim, const cnp.npy_intp* shape,
                                 const cnp.npy_intp* strides):
         """Returns the view of a new tensor, which is the view's base. The strides are in bytes, and leave no gaps."""
-        cdef DLTensor described
         cdef Request request
         cdef size_t size = dtype.itemsize
         cdef int axis
@@ -155,10 +154,7 @@ cdef class Torch:
             with cython.critical_section(self):
                 self.last_request = request
         tensor = self.allocate(*request.arguments)
-        if self.describe == NULL or self.describe(<PyObject*>tensor, &described):
-            PyErr_Clear()
-            described.data, described.byte_offset = self.address_of(tensor), 0
-        cdef char* data = described.data + described.byte_offset
+        cdef char* data = self.address_of(tensor)
         if size and data == NULL:
             raise TypeError(f"PyTorch made a {type(tensor).__name__} without memory for the result")
         cdef size_t to_page = -<uintptr_t>data % PAGE_BYTES

@@ -171,11 +171,8 @@ cdef Traversal traversal_of(rule, str instruction, tuple options, tuple tiles):
 
 cdef read_scalar(scalar, cnp.dtype dtype, uint64_t* element):
     cdef Kind kind = kind_of(dtype)
-    if store_plain_scalar(scalar, kind, element):
-        return
-    scalar = plain_scalar(scalar, "scalar", native(dtype))
-    if not store_plain_scalar(scalar, kind, element):  # It is in the upper half of uint64.
-        element[0] = scalar
+    if not store_plain_scalar(scalar, kind, element):
+        store_plain_scalar(plain_scalar(scalar, "scalar", native(dtype)), kind, element)
 
 
 cdef reduce(Traversal traversal, cnp.ndarray dst, cnp.ndarray source):
