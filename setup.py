@@ -33,6 +33,7 @@ FLAGS = [
 # These are taken where the compiler knows them.
 OPTIONAL_FLAGS = [
     "-mstringop-strategy=libcall",  # GCC's inline `rep movs` is slow for a few hundred bytes.
+    "-falign-loops=32",  # A loop of a few instructions takes twice the time if it straddles cache lines.
     "-fno-plt",  # A small call is mostly calls into Python and NumPy, and this spares each a jump.
     "-Wno-unused-function",  # Cython writes converters for structs that never reach Python.
 ]
