@@ -35,3 +35,14 @@ def test_transposing_wide_items_in_bands(lanes, direction, threads, rng):
         expected[1:, :-1] = source
         copy_array(actual[1:, :-1], source)
         assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+@pytest.mark.parametrize("shape", [(5, 3, 16, 16), (3, 7, 8, 16), (2, 33, 2, 8), (6, 4, 5, 4)], ids=str)
+def test_every_order_of_four_short_axes(shape, dtype, rng):
+    """Two fractal layouts meet like this: in small planes to transpose, or in short runs that move as one item."""
+    for axes in itertools.permutations(range(4)):
+        source = random_bits(rng, shape, dtype).transpose(axes)
+        actual = np.zeros(source.shape, dtype)
+        copy_array(actual, source)
+        assert_same(actual, source.copy())

@@ -16,6 +16,7 @@ cdef enum:
     PREFETCH_BYTES = 1024
     SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
+    FEW_ITEMS = 4  # But a row of only so many does not repay its loop.
     RUNS_AHEAD = 4  # A band asks memory for the run of the source so many further on.
     MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
 
@@ -101,33 +102,36 @@ cdef inline always_inlined transpose_square(char* to, int64_t to_stride, const c
 
 
 cdef inline void transpose_words(const word* _item, char* to, const char* source, CopyAxis packed_to,
-                                 CopyAxis packed_from) noexcept nogil:
-    cdef int64_t i, j, side = SQUARE_BYTES // sizeof(word)
+                                 CopyAxis packed_from, CopyAxis planes) noexcept nogil:
+    cdef int64_t _plane, i, j, side = SQUARE_BYTES // sizeof(word)
     cdef int64_t row, far_run = scattered_run(sizeof(word), packed_from.length, sizeof(word), packed_to.from_stride)
-    for i in range(packed_to.length // side):
-        for row in range((i + 1) * side if i else 0, min((i + 2) * side, packed_to.length)):
-            prefetch_run(source + row * packed_to.from_stride, far_run)
-        for j in range(packed_from.length // side):
-            transpose_square(to + i * SQUARE_BYTES + j * side * packed_from.to_stride, packed_from.to_stride,
-                             source + j * SQUARE_BYTES + i * side * packed_to.from_stride, packed_to.from_stride,
-                             sizeof(word))
+    for _plane in range(planes.length):  # Two fractal layouts meet in planes too small to repay a call each.
+        for i in range(packed_to.length // side):
+            if far_run:
+                for row in range((i + 1) * side if i else 0, min((i + 2) * side, packed_to.length)):
+                    prefetch_run(source + row * packed_to.from_stride, far_run)
+            for j in range(packed_from.length // side):
+                transpose_square(to + i * SQUARE_BYTES + j * side * packed_from.to_stride, packed_from.to_stride,
+                                 source + j * SQUARE_BYTES + i * side * packed_to.from_stride, packed_to.from_stride,
+                                 sizeof(word))
+        to, source = to + planes.to_stride, source + planes.from_stride
 
 
-cdef inline void transpose_plane(char* to, const char* source, int64_t item, CopyAxis packed_to,
-                                 CopyAxis packed_from) noexcept nogil:
-    """Copies a plane that is packed along one axis in the target and along the other in the source."""
+cdef inline void transpose_planes(char* to, const char* source, int64_t item, CopyAxis packed_to,
+                                  CopyAxis packed_from, CopyAxis planes) noexcept nogil:
+    """Copies planes that are packed along one axis in the target and along the other in the source."""
     if item == 1:
-        transpose_words(<uint8_t*>NULL, to, source, packed_to, packed_from)
+        transpose_words(<uint8_t*>NULL, to, source, packed_to, packed_from, planes)
     elif item == 2:
-        transpose_words(<uint16_t*>NULL, to, source, packed_to, packed_from)
+        transpose_words(<uint16_t*>NULL, to, source, packed_to, packed_from, planes)
     elif item == 4:
-        transpose_words(<uint32_t*>NULL, to, source, packed_to, packed_from)
+        transpose_words(<uint32_t*>NULL, to, source, packed_to, packed_from, planes)
     else:
-        transpose_words(<uint64_t*>NULL, to, source, packed_to, packed_from)
+        transpose_words(<uint64_t*>NULL, to, source, packed_to, packed_from, planes)
 
 
 cdef inline bint transposes(int64_t item, CopyAxis packed_to, CopyAxis packed_from) noexcept nogil:
-    """Tells whether these axes of a copy make whole squares for transpose_plane."""
+    """Tells whether these axes of a copy make whole squares for transpose_planes."""
     return (
         item in (1, 2, 4, 8) and packed_to.to_stride == item and packed_from.from_stride == item
         and (packed_to.length * item | packed_from.length * item) % SQUARE_BYTES == 0
@@ -149,10 +153,10 @@ cdef inline void copy_plane(char* to, const char* source, int64_t item, CopyAxis
 
 cdef inline never_inlined transpose_through_buffer(char* to, const char* source, int64_t item, CopyAxis packed_to,
                                                    CopyAxis packed_from) noexcept nogil:
-    """Writes each row of the target whole, where transpose_plane comes back to it for every square."""
+    """Writes each row of the target whole, where transpose_planes comes back to it for every square."""
     cdef char buffer[BLOCK_BYTES]
     cdef int64_t run = packed_to.length * item
-    transpose_plane(buffer, source, item, packed_to, CopyAxis(packed_from.length, run, item))
+    transpose_planes(buffer, source, item, packed_to, CopyAxis(packed_from.length, run, item), CopyAxis(1, 0, 0))
     copy_plane(to, buffer, item, CopyAxis(packed_to.length, item, item),
                CopyAxis(packed_from.length, packed_from.to_stride, run))
 
@@ -173,21 +177,29 @@ cdef inline void transpose_fractal_rows(char* to, const char* source, CopyAxis p
         copy_items(<Bytes32*>NULL, to, source + (packed_to.length - 1) * apart, packed_from)
 
 
+cdef inline bint needs_buffer(int64_t item, CopyAxis packed_to, CopyAxis packed_from) noexcept nogil:
+    """Tells whether the target's rows would evict each other in a transposition, and the plane fits a buffer."""
+    return (
+        packed_from.length > CACHE_WAYS * cache_sets(packed_from.to_stride)
+        and packed_to.length * packed_from.length * item <= BLOCK_BYTES
+    )
+
+
 cdef inline void copy_nest(char* to, const char* source, int64_t item, const CopyAxis* axes,
                            int rank) noexcept nogil:
     cdef int64_t i
     cdef CopyAxis last = axes[rank - 1]
-    if rank > 2:
+    if rank <= 3 and transposes(item, axes[0], axes[1]) and not needs_buffer(item, axes[0], axes[1]):
+        transpose_planes(to, source, item, axes[0], axes[1], last if rank == 3 else CopyAxis(1, 0, 0))
+    elif rank > 2:
         for i in range(last.length):
             copy_nest(to + i * last.to_stride, source + i * last.from_stride, item, axes, rank - 1)
     elif item == axes[0].to_stride == last.from_stride == sizeof(Bytes32) and last.length == CACHE_WAYS:
         transpose_fractal_rows(to, source, axes[0], last)
-    elif not transposes(item, axes[0], last):
-        copy_plane(to, source, item, axes[0], last)
-    elif last.length > CACHE_WAYS * cache_sets(last.to_stride) and axes[0].length * last.length * item <= BLOCK_BYTES:
-        transpose_through_buffer(to, source, item, axes[0], last)  # The target's rows would evict each other.
+    elif transposes(item, axes[0], last):
+        transpose_through_buffer(to, source, item, axes[0], last)
     else:
-        transpose_plane(to, source, item, axes[0], last)
+        copy_plane(to, source, item, axes[0], last)
 
 
 cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
@@ -200,8 +212,8 @@ cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
 cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
     """Copies a block. `axes`, which has room for MAX_BLOCK_AXES, is reordered and padded on the way."""
     cdef int k
-    if rank > 2 and axes[0].to_stride == axes[0].from_stride == item and axes[0].length * item == sizeof(Bytes32):
-        item, axes, rank = sizeof(Bytes32), axes + 1, rank - 1  # A fractal's row moves as one item.
+    if rank > 2 and axes[0].to_stride == axes[0].from_stride == item and axes[0].length * item in (8, 16, 32):
+        item, axes, rank = axes[0].length * item, axes + 1, rank - 1  # A fractal's row, or its part, is one item.
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
     for k in range(1, rank):
@@ -210,7 +222,7 @@ cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis
     for k in range(1, rank):
         if axes[k].from_stride == item:
             axes[1], axes[k] = axes[k], axes[1]
-    if item < WIDE_ITEM and not transposes(item, axes[0], axes[1]):
+    if (item < WIDE_ITEM or axes[0].length <= FEW_ITEMS) and not transposes(item, axes[0], axes[1]):
         for k in range(1, rank):
             if inner_loop_cost(axes[k]) < inner_loop_cost(axes[0]):
                 axes[0], axes[k] = axes[k], axes[0]
