@@ -22,6 +22,8 @@ from cannops.ops.tiles.tile import Geometry, Tile
 _EXACT_DEPTH = 2**24 // 128**2
 # BLAS cannot be interrupted, so one call gets no more multiply-adds than a core does in a fraction of a second.
 _LONGEST_CALL = 2**32
+# Rows of a multiple of so many elements crowd into few cache sets, unless a cache line is left between them.
+_CROWDED_ELEMENTS, _LINE_ELEMENTS = 256, 16
 
 
 class _Matrices(NamedTuple):
@@ -67,12 +69,18 @@ class _Matrices(NamedTuple):
 
 def _new_matrices(shapes: list[tuple[int, ...]], dtype: DType) -> Iterator[_Matrices]:
     """Yields row-major batches in one allocation. malloc keeps that for the next call, and would give several back."""
-    rest = allocate((sum(map(math.prod, shapes)),), dtype)
+    rest = allocate((sum(math.prod(others) * _pitch(cols) for *others, cols in shapes),), dtype)
     for *batch, rows, cols in shapes:
-        size = math.prod(batch) * rows * cols
-        data, rest = rest[:size].reshape(*batch, rows * cols), rest[size:]
-        placement = Placement(Stride.plain(cols * dtype.itemsize), Stride.plain(dtype.itemsize))
+        pitch = _pitch(cols)
+        size = math.prod(batch) * rows * pitch
+        data, rest = rest[:size].reshape(*batch, rows * pitch), rest[size:]
+        placement = Placement(Stride.plain(pitch * dtype.itemsize), Stride.plain(dtype.itemsize))
         yield _Matrices(data, placement, (rows, cols))
+
+
+def _pitch(cols: int) -> int:
+    """Returns the elements from one row of a new matrix to the next."""
+    return cols + _LINE_ELEMENTS if cols % _CROWDED_ELEMENTS == 0 else cols
 
 
 @lru_cache
