@@ -139,8 +139,8 @@ cdef inline float odd_multiply_add(float a, float b, float c) noexcept nogil:
     """
     cdef float near = multiply_add(a, b, c)
     cdef float outward = near * (multiply_add(a, b, c - near) + (c + multiply_add(a, b, -near)))  # NaN if not finite.
-    cdef uint32_t is_inward = -<uint32_t>(outward < 0)
-    return bits_float(float_bits(near) + is_inward | <uint32_t>(fabsf(outward) > 0))
+    cdef uint32_t odd = float_bits(near) - (float_bits(outward) >> 31) | 1
+    return bits_float(odd if (outward < 0) | (outward > 0) else float_bits(near))
 
 
 cdef inline float fused(float a, float b, float c) noexcept nogil:
