@@ -232,6 +232,16 @@ def test_products_take_nz_tiles_that_have_room_for_one_row(shape, fractal_size, 
     assert_same(pto.tmatmul(tile(dst), tile(a), tile(b)).to_array(), (a @ b).astype("f4"))
 
 
+@pytest.mark.parametrize("dtypes", [("i1", "i4"), ("f2", "f4")], ids=str)
+@pytest.mark.parametrize("rows", [1, 19])
+@pytest.mark.parametrize(("depth", "cols"), [(256, 512), (255, 256), (1280, 257)])
+def test_products_whose_scratch_has_gaps_between_rows(rows, depth, cols, dtypes, rng):
+    a, b, acc = (rng.integers(-9, 9, (2, *size)) for size in [(rows, depth), (depth, cols), (rows, cols)])
+    dst = tile_of(acc.astype(dtypes[1]), ("NZ", 1024))
+    pto.tmatmul_acc(dst, dst, *(tile_of(each.astype(dtypes[0]), ("NZ", 512)) for each in (a, b)))
+    assert_same(dst.to_array(), (acc + a @ b).astype(dtypes[1]))
+
+
 def test_acc_is_added_last_and_an_empty_sum_is_zero():
     a, b, dst = (tile_of(np.array(each, "f4")) for each in ([[1, 1]], [[1], [1]], [[5]]))
     assert pto.tmatmul_acc(dst, tile_of(np.float32([[2**24]])), a, b).to_array().tolist() == [[2**24 + 2]]

@@ -72,6 +72,17 @@ def test_mixed_layouts_regions_and_batches(row, rng):
             check(row.name, tile_of(dst, form), *tiles, *options)
 
 
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("name", ["tadd", "taxpy", "tcvt", "trowexpand"])
+def test_strips_of_odd_and_even_numbers_of_rows(name, rng):
+    """Strips take two rows a step, and up to 64 or 512 a block."""
+    for pair, rows in itertools.product(some_pairs(BY_NAME[name]), [2, 3, 16, 17, 64, 65, 513, 514]):
+        (dst, *sources), options = sample_call(BY_NAME[name], pair, (rows, 96), rng)
+        for dst_order, order in itertools.product(["ND", "NZ", "ZZ"], repeat=2):
+            tiles = [tile_of(each, (order, 512)) for each in sources]
+            check(name, tile_of(dst, (dst_order, 512)), *tiles, *options)
+
+
 @each_row
 def test_an_empty_region_changes_nothing(row, rng):
     valid = (5, 0) if row.form is forms.COLUMN_REDUCTION else (0, 5)

@@ -126,7 +126,7 @@ cdef inline void shape_strips(Walk* walk) noexcept nogil:
     So a fractal layout and a plain one are both read where they lie, in whole cache lines.
     """
     cdef Axis* axes = walk.axes
-    cdef int64_t rows
+    cdef int64_t rows, strips
     cdef int k, operand
     if walk.rank == 2:
         add_axis(walk, 1, 0, 0, 0)
@@ -141,10 +141,13 @@ cdef inline void shape_strips(Walk* walk) noexcept nogil:
                 axes[1], axes[k] = axes[k], axes[1]
                 break
     axes[0].extent = axes[0].length
-    rows = strip_rows(walk)
-    axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS if strips_are_deep(walk) else rows)
-    axes[1].extent = min(axes[1].length, BLOCK_STRIPS * STRIP_ROWS // rows)
-    if strips_are_deep(walk) and walk.rank == 3 and axes[2].extent < axes[2].length:
+    rows = min(axes[2].length, strip_rows(walk))
+    axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS) if strips_are_deep(walk) else rows
+    strips = BLOCK_STRIPS * STRIP_ROWS // rows
+    axes[1].extent = min(axes[1].length, strips)
+    if walk.rank > 3:
+        axes[3].extent = min(axes[3].length, strips // axes[1].extent)
+    elif strips_are_deep(walk) and axes[2].extent < axes[2].length:
         axes[1].extent = 1
         axes[2].extent = min(axes[2].length, <int64_t>MAX_RUN)
 

@@ -144,6 +144,20 @@ static inline vrow zipped(vrow a, vrow b, int item, int upper) {
     return item == 4 ? (vrow)ZIP(32, uint32x4_t) : (vrow)ZIP(64, uint64x2_t);
 }
 
+/* Puts two fractal rows of 32 bytes side by side. A vector that was stored in halves would be slow to load. */
+static inline void join_rows(void *to, const char *first, const char *second) {
+#if defined(__AVX512BW__)
+    __m512i lower = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)first));
+    _mm512_storeu_si512(to, _mm512_inserti64x4(lower, _mm256_loadu_si256((const __m256i *)second), 1));
+#else
+    vuint8 vector;
+    for (int at = 0; at < 64; at += VECTOR_BYTES) {
+        memcpy(&vector, (at < 32 ? first : second) + at % 32, VECTOR_BYTES);
+        memcpy((char *)to + at, &vector, VECTOR_BYTES);
+    }
+#endif
+}
+
 static inline int any_bit(vuint64 bits) {
 #if defined(__AVX512BW__)
     return _mm512_test_epi64_mask((__m512i)bits, (__m512i)bits) != 0;

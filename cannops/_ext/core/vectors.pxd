@@ -46,6 +46,7 @@ cdef extern from "vectors.h" nogil:
     vuint64 sums_of_bytes(vuint8 a)
     vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
+    void join_rows(void* to, const char* first, const char* second)
     bint any_bit(vuint64 bits)
 
 ctypedef fused vreal:

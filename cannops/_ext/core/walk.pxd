@@ -14,8 +14,8 @@ cdef enum:
 # Computes n elements. `runs` has a packed, native run of each operand, and `thread` may index scratch memory.
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
 
-# Computes `rows` runs, each of the walk's `strip_bytes` in the widest operand. An operand's are its `strides` apart,
-# and the memory that is wanted next lies its `ahead` further on.
+# Computes an even number of `rows`, each a run of the walk's `strip_bytes` in the widest operand. An operand's are its
+# `strides` apart, and the memory that is wanted next lies its `ahead` further on.
 ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil
 
 cdef struct Axis:

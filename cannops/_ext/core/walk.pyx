@@ -113,20 +113,32 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
         transfer(walk, 0, extents, corners[0], runs[0], n, True)
 
 
-cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners) noexcept nogil:
+cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
+    """Computes one layer of a block where it lies.
+
+    A strip prefetches every other row. The next one, which shares its cache lines, prefetches those between.
+    """
     cdef char* runs[MAX_OPERANDS]
-    cdef int64_t ahead[MAX_OPERANDS]
-    cdef int64_t across, strip, width = walk.strip_bytes // widest_item(walk)
-    cdef int k
-    for k in range(walk.operand_count):  # The next strip may share its cache lines with this one.
-        ahead[k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
+    cdef int64_t ahead[2][MAX_OPERANDS]
+    cdef const int64_t* down = &walk.axes[2].stride[0]
+    cdef int64_t across, strip, width = walk.strip_bytes >> trailing_zeros(widest_item(walk)), rows = extents[2] & -2
+    cdef StripLeaf strip_leaf = strip_leaf_of(walk)
+    cdef int k, turn = 0
+    for k in range(walk.operand_count):
+        ahead[0][k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
         if strips_are_deep(walk):
-            ahead[k] = ROWS_AHEAD * walk.axes[2].stride[k]
+            ahead[0][k] = ROWS_AHEAD * down[k]
+        ahead[1][k] = ahead[0][k] + down[k]
     for across in range(extents[1]):
-        for strip in range(extents[0] // width):
+        for strip in range(extents[0] >> trailing_zeros(width)):
             for k in range(walk.operand_count):
                 runs[k] = corners[k] + across * walk.axes[1].stride[k] + strip * width * walk.axes[0].stride[k]
-            strip_leaf_of(walk)(runs, extents[2], walk.axes[2].stride, ahead)
+            strip_leaf(runs, rows, down, ahead[turn])
+            turn ^= 1
+            if rows < extents[2]:
+                for k in range(walk.operand_count):
+                    runs[k] += rows * down[k]
+                leaf_of(walk)(walk.context, runs, width, thread)
 
 
 cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
@@ -182,7 +194,7 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
     cdef int64_t position[MAX_AXES]
     cdef int64_t extents[MAX_AXES]
     cdef char* corners[MAX_OPERANDS]
-    cdef int64_t across, block, volume = 1, first = part_start(walk.blocks, walk.tasks, task), rest = first
+    cdef int64_t across, block, layer, volume = 1, first = part_start(walk.blocks, walk.tasks, task), rest = first
     cdef int k, axis, thread = worker.index
     for axis in range(walk.rank):
         across = ceil_div(axes[axis].length, axes[axis].extent)
@@ -201,7 +213,10 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
         if not walk.leaf:
             move_block(walk, extents, corners)
         elif walk.in_strips:
-            compute_strips(walk, extents, corners)
+            for layer in range(extents[3] if walk.rank > 3 else 1):
+                for k in range(walk.operand_count if layer else 0):
+                    corners[k] += axes[3].stride[k]
+                compute_strips(walk, extents, corners, thread)
         elif walk.in_place:
             compute_runs(walk, extents, corners, thread)
         else:
