@@ -10,8 +10,8 @@ from cannops._ext.bincount.arguments cimport (
     starts_with_shape, take_entries_in_order, take_listed_rows, take_values,
 )
 from cannops._ext.bincount.columns cimport Column
-from cannops._ext.bincount.direct cimport FEW_BINS
 from cannops._ext.bincount.entries cimport read_offsets, row_start
+from cannops._ext.bincount.few_bins cimport FEW_BINS
 from cannops._ext.bincount.in_place cimport count_in_place, suits_in_place
 from cannops._ext.bincount.job cimport (
     COUNT, DOUBLE_SUM, EQUAL, FLOAT_SUM, LIMBS, LISTED, MARK, NEGATIVE_VALUE, OFFSETS, ONE_ROW, OVERFLOW, ROW_OUTSIDE,

@@ -5,7 +5,6 @@
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport llabs
 
-from cannops._ext.bincount.direct cimport STRETCH, UNROLLED
 from cannops._ext.bincount.entries cimport listed_row
 from cannops._ext.bincount.job cimport (
     BLOCK, EQUAL, LIMBS, MARK, OFFSETS, BincountJob, Window, cell_bytes, has_groups, payload_bytes, planes_in_use,
@@ -13,6 +12,7 @@ from cannops._ext.bincount.job cimport (
 )
 from cannops._ext.bincount.options cimport AUTOMATIC, PARTITION, PRIVATE, ROWS, Strategy
 from cannops._ext.bincount.pattern cimport keys_of, longest_row
+from cannops._ext.bincount.stretches cimport STRETCH, UNROLLED
 from cannops._ext.bincount.tables cimport COPIES, DUMP_CELLS
 from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
 from cannops._ext.core.threads cimport team_size

@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memset
 
 from cannops._ext.bincount.columns cimport fetch, index_at
-from cannops._ext.bincount.direct cimport UNROLLED, add_directly, can_add_directly
+from cannops._ext.bincount.direct cimport add_directly, can_add_directly
 from cannops._ext.bincount.entries cimport look_from, row_start
 from cannops._ext.bincount.groups cimport add_vectors
 from cannops._ext.bincount.job cimport (
@@ -17,6 +17,7 @@ from cannops._ext.bincount.options cimport PARTITION
 from cannops._ext.bincount.pattern cimport keys_of
 from cannops._ext.bincount.results cimport flush, flush_table, seed
 from cannops._ext.bincount.schedule cimport MIN_RANGE, PAGE, Schedule, table_bytes, table_pitch, table_span
+from cannops._ext.bincount.stretches cimport UNROLLED
 from cannops._ext.bincount.tables cimport Table, add_block, spread_keys
 from cannops._ext.core.machine cimport CACHE_LINE, CacheAligned
 from cannops._ext.core.numbers cimport ceil_div, part_start
