@@ -13,7 +13,10 @@ cdef extern from "Python.h":
 
 
 cdef inline bint store_plain_scalar(scalar, Kind kind, uint64_t* element) except -1:
-    """Stores a Python float, rounded once, or an int that fits. Returns False for any other scalar."""
+    """Stores a Python float, rounded once, or an int that fits, which for a float kind is one below 2^53.
+
+    Returns False for any other scalar. It takes whatever `plain_scalar` returns.
+    """
     cdef int overflow = 0
     cdef int64_t whole = PyLong_AsLongLongAndOverflow(scalar, &overflow) if type(scalar) is int else 0
     cdef double real = <double>scalar if type(scalar) is float else whole

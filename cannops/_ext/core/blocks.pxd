@@ -123,7 +123,8 @@ cdef inline int64_t strip_rows(const Walk* walk) noexcept nogil:
 cdef inline void shape_strips(Walk* walk) noexcept nogil:
     """Goes down the axis with the shortest steps, and across the next shortest that some operand is packed along.
 
-    So a fractal layout and a plain one are both read where they lie, in whole cache lines.
+    So a fractal layout and a plain one are both read where they lie, in whole cache lines. If the strips across
+    are few, a block has several layers of them, along the next axis.
     """
     cdef Axis* axes = walk.axes
     cdef int64_t rows, strips

@@ -16,7 +16,7 @@ cdef enum:
     PREFETCH_BYTES = 1024
     SQUARE_BYTES = 16  # A transposed square has rows of so many.
     WIDE_ITEM = 16  # Items of so many bytes are best written in order, wherever they are read.
-    FEW_ITEMS = 4  # But a row of only so many does not repay its loop.
+    FEW_ITEMS = 4  # A row of only so many items, however wide, does not repay its loop.
     RUNS_AHEAD = 4  # A band asks memory for the run of the source so many further on.
     MAX_BLOCK_AXES = 16  # Each is at least 2 long, and a block has at most 2^16 elements.
 
@@ -212,8 +212,9 @@ cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
 cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
     """Copies a block. `axes`, which has room for MAX_BLOCK_AXES, is reordered and padded on the way."""
     cdef int k
-    if rank > 2 and axes[0].to_stride == axes[0].from_stride == item and axes[0].length * item in (8, 16, 32):
-        item, axes, rank = axes[0].length * item, axes + 1, rank - 1  # A fractal's row, or its part, is one item.
+    cdef int64_t run = axes[0].length * item if rank > 2 and axes[0].to_stride == axes[0].from_stride == item else 0
+    if run in (sizeof(uint64_t), sizeof(Bytes16), sizeof(Bytes32)):
+        item, axes, rank = run, axes + 1, rank - 1  # A fractal's row, or a part of one, moves as one item.
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
     for k in range(1, rank):

@@ -150,9 +150,10 @@ static inline void join_rows(void *to, const char *first, const char *second) {
     __m512i lower = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)first));
     _mm512_storeu_si512(to, _mm512_inserti64x4(lower, _mm256_loadu_si256((const __m256i *)second), 1));
 #else
+    enum { ROW_BYTES = 32 };
     vuint8 vector;
-    for (int at = 0; at < 64; at += VECTOR_BYTES) {
-        memcpy(&vector, (at < 32 ? first : second) + at % 32, VECTOR_BYTES);
+    for (int at = 0; at < 2 * ROW_BYTES; at += VECTOR_BYTES) {
+        memcpy(&vector, (at < ROW_BYTES ? first : second) + at % ROW_BYTES, VECTOR_BYTES);
         memcpy((char *)to + at, &vector, VECTOR_BYTES);
     }
 #endif

@@ -43,7 +43,7 @@ cdef struct Walk:
     # run_walk sets these.
     bint repeats  # The repeating leaves are in use.
     bint in_place  # Every block is a few usable runs of every operand, which axis 1 goes down.
-    bint in_strips  # Every block is a few strips, which axis 1 crosses and axis 2 goes down.
+    bint in_strips  # Every block is strips, which axis 1 crosses and axis 2 goes down, in layers along axis 3.
     int64_t blocks
     int64_t tasks
 

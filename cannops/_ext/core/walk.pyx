@@ -116,12 +116,13 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
 cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
     """Computes one layer of a block where it lies.
 
-    A strip prefetches every other row. The next one, which shares its cache lines, prefetches those between.
+    Neighbouring strips share cache lines. So `ahead` moves by a row in turn, and a leaf may prefetch every other row.
     """
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[2][MAX_OPERANDS]
     cdef const int64_t* down = &walk.axes[2].stride[0]
-    cdef int64_t across, strip, width = walk.strip_bytes >> trailing_zeros(widest_item(walk)), rows = extents[2] & -2
+    cdef int64_t across, strip, width = walk.strip_bytes >> trailing_zeros(widest_item(walk))
+    cdef int64_t rows = extents[2] - extents[2] % 2
     cdef StripLeaf strip_leaf = strip_leaf_of(walk)
     cdef int k, turn = 0
     for k in range(walk.operand_count):
@@ -139,6 +140,17 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
                 for k in range(walk.operand_count):
                     runs[k] += rows * down[k]
                 leaf_of(walk)(walk.context, runs, width, thread)
+
+
+cdef void compute_layers(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
+    """Computes a block of strips. Uses `corners` up."""
+    cdef int64_t layer
+    cdef int k
+    for layer in range(extents[3] if walk.rank > 3 else 1):
+        if layer:
+            for k in range(walk.operand_count):
+                corners[k] += walk.axes[3].stride[k]
+        compute_strips(walk, extents, corners, thread)
 
 
 cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
@@ -194,7 +206,7 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
     cdef int64_t position[MAX_AXES]
     cdef int64_t extents[MAX_AXES]
     cdef char* corners[MAX_OPERANDS]
-    cdef int64_t across, block, layer, volume = 1, first = part_start(walk.blocks, walk.tasks, task), rest = first
+    cdef int64_t across, block, volume = 1, first = part_start(walk.blocks, walk.tasks, task), rest = first
     cdef int k, axis, thread = worker.index
     for axis in range(walk.rank):
         across = ceil_div(axes[axis].length, axes[axis].extent)
@@ -213,10 +225,7 @@ cdef void walk_task(void* job, int64_t task, Worker* worker) noexcept nogil:
         if not walk.leaf:
             move_block(walk, extents, corners)
         elif walk.in_strips:
-            for layer in range(extents[3] if walk.rank > 3 else 1):
-                for k in range(walk.operand_count if layer else 0):
-                    corners[k] += axes[3].stride[k]
-                compute_strips(walk, extents, corners, thread)
+            compute_layers(walk, extents, corners, thread)
         elif walk.in_place:
             compute_runs(walk, extents, corners, thread)
         else:

@@ -35,8 +35,9 @@ class Spelling:
         self.strip_length = STRIP_BITS // max(bits_of(loop.source), bits_of(loop.dst))
         # A loop that converts takes steps of a fixed number of lanes, which fill vectors of its narrowest type.
         self.takes_steps = loop.source not in (loop.dst, "int64") or loop.dst == "float16"
-        # One row would leave half of the results' vector empty.
-        self.joins_rows = self.takes_steps and bits_of(loop.source) > bits_of(loop.dst)
+        is_narrowing = self.takes_steps and bits_of(loop.source) > bits_of(loop.dst)
+        # One row of such a conversion would leave half of the results' vector empty.
+        self.joins_rows = is_narrowing and self.varying == list(self.dtypes) == ["a"]
         self.buffers_rows = not self.takes_steps and not loop.tabulated
         narrowest = min(32 if each == "float16" else bits_of(each) for each in (loop.source, loop.dst))
         self.lanes = "SHORT_LANES" if narrowest == 16 else str(STRIP_BITS // narrowest)
