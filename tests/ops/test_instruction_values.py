@@ -11,7 +11,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from cannops import pto
+from cannops import Tile, pto
 from cannops._ext.tiles.instructions import BY_NAME, ROUNDING_MODES
 from oracles import BFLOAT16, assert_same, converted, numbers, random_bits, rounded
 from tile_checks import check, result_of, tile_of
@@ -73,11 +73,11 @@ def test_every_16_bit_float_through_each_unary_instruction(name, dtype):
 @pytest.mark.parametrize("name", ["texp", "tlog", "tsqrt", "trsqrt", "trecip"])
 @pytest.mark.parametrize("step", [4099, pytest.param(1, marks=pytest.mark.slow)])
 def test_float32_functions_over_their_whole_range(name, step):
-    for start in range(0, 2**32, 2**16 * step):
-        x = np.arange(start, min(start + 2**16 * step, 2**32), step).astype("u4").view(SINGLE)
-        assert_same(
-            result_of(name, SINGLE, x), BY_NAME[name].expected(x[None], x[None])[0], BY_NAME[name].ulps
-        )
+    row, span = BY_NAME[name], 2**15 * step  # So short a tile takes one thread, and waits for no busy core.
+    for start in range(0, 2**32, span):
+        x = np.arange(start, min(start + span, 2**32), step).astype("u4").view(SINGLE)[None]
+        dst = getattr(pto, name)(Tile.from_array(np.zeros_like(x)), Tile.from_array(x))
+        assert_same(dst.to_array(), row.expected(x, x), row.ulps)
 
 
 def whole_by(mode, numerator, denominator):
