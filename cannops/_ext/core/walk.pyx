@@ -65,6 +65,13 @@ cdef inline Leaf leaf_of(const Walk* walk) noexcept nogil:
     return walk.repeating_leaf if walk.repeats else walk.leaf
 
 
+cdef inline void advance(const Walk* walk, char** pointers, int axis, int64_t steps) noexcept nogil:
+    """Moves each operand's pointer along an axis."""
+    cdef int k
+    for k in range(walk.operand_count):
+        pointers[k] += steps * walk.axes[axis].stride[k]
+
+
 cdef void transfer(const Walk* walk, int k, const int64_t* extents, char* corner, char* buffer, int64_t n,
                    bint outward) noexcept nogil:
     """Copies operand k's block into a packed, native buffer, or back out."""
@@ -137,19 +144,16 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
             strip_leaf(runs, rows, down, ahead[turn])
             turn ^= 1
             if rows < extents[2]:
-                for k in range(walk.operand_count):
-                    runs[k] += rows * down[k]
+                advance(walk, runs, 2, rows)
                 leaf_of(walk)(walk.context, runs, width, thread)
 
 
 cdef void compute_layers(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
     """Computes a block of strips. Uses `corners` up."""
     cdef int64_t layer
-    cdef int k
     for layer in range(extents[3] if walk.rank > 3 else 1):
         if layer:
-            for k in range(walk.operand_count):
-                corners[k] += walk.axes[3].stride[k]
+            advance(walk, corners, 3, 1)
         compute_strips(walk, extents, corners, thread)
 
 
@@ -179,11 +183,9 @@ cdef void compute_runs(const Walk* walk, const int64_t* extents, char** corners,
     cdef bint streams = walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES
     cdef Leaf leaf = leaf_of(walk)
     cdef int64_t row
-    cdef int k
     for row in range(extents[1] if walk.rank > 1 else 1):
         if row:
-            for k in range(walk.operand_count):
-                corners[k] += walk.axes[1].stride[k]
+            advance(walk, corners, 1, 1)
         if streams:
             stream_run(walk, corners, extents[0], thread)
         else:
