@@ -213,7 +213,7 @@ cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis
     """Copies a block. `axes`, which has room for MAX_BLOCK_AXES, is reordered and padded on the way."""
     cdef int k
     cdef int64_t run = axes[0].length * item if rank > 2 and axes[0].to_stride == axes[0].from_stride == item else 0
-    if run in (sizeof(uint64_t), sizeof(Bytes16), sizeof(Bytes32)):
+    if <size_t>run in (sizeof(uint64_t), sizeof(Bytes16), sizeof(Bytes32)):
         item, axes, rank = run, axes + 1, rank - 1  # A fractal's row, or a part of one, moves as one item.
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
