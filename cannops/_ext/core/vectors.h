@@ -159,6 +159,18 @@ static inline void join_rows(void *to, const char *first, const char *second) {
 #endif
 }
 
+/* Keeps the upper 16 bits of each of 16 or 32 words. On AVX-512, GCC would take three instructions for it. */
+static inline void upper_halves(uint16_t *to, const uint32_t *words, int count) {
+#if defined(__AVX512BW__)
+    typedef uint16_t vuint16 __attribute__((vector_size(VECTOR_BYTES)));
+    __m512i odd = (__m512i)LANE_BY_LANE(vuint16, 2 * i + 1), first = _mm512_loadu_si512(words);
+    if (count == 16) _mm256_storeu_si256((__m256i *)to, _mm512_castsi512_si256(_mm512_permutexvar_epi16(odd, first)));
+    else _mm512_storeu_si512(to, _mm512_permutex2var_epi16(first, odd, _mm512_loadu_si512(words + 16)));
+#else
+    for (int i = 0; i < count; i++) to[i] = words[i] >> 16;
+#endif
+}
+
 static inline int any_bit(vuint64 bits) {
 #if defined(__AVX512BW__)
     return _mm512_test_epi64_mask((__m512i)bits, (__m512i)bits) != 0;

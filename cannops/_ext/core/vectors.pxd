@@ -47,6 +47,7 @@ cdef extern from "vectors.h" nogil:
     vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
     void join_rows(void* to, const char* first, const char* second)
+    void upper_halves(uint16_t* to, const uint32_t* words, int count)
     bint any_bit(vuint64 bits)
 
 ctypedef fused vreal:

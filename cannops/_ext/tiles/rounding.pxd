@@ -101,6 +101,11 @@ cdef inline float selected(bint condition, float x, float otherwise) noexcept no
     return bits_float(float_bits(x) & mask | float_bits(otherwise) & ~mask)
 
 
+cdef inline float plain_if_nan(float x, float otherwise) noexcept nogil:
+    """Gives a NaN without low bits, which could carry out of it when it is rounded to bfloat16."""
+    return selected(x == x, otherwise, NAN)
+
+
 cdef inline float float_to_whole(float x, Kind _kind, Mode mode, bint _saturate) noexcept nogil:
     return whole_by(x, mode)
 
@@ -112,15 +117,15 @@ cdef inline float float_to_float(float x, Kind kind, Mode mode, bint saturate) n
     cdef bint stays_finite = saturate or mode == TRUNC or mode == ODD
     cdef float low = -largest if stays_finite or mode == CEIL else -<float>INFINITY
     cdef float high = largest if stays_finite or mode == FLOOR else <float>INFINITY
-    cdef float y = x
+    cdef float y = x, tiny = <float>two_to(LEAST_FLOAT_EXPONENT)
     if saturate and mode == RINT and CANNOPS_HAS_FMA:
-        y = fused_float(x, <float>two_to(LEAST_FLOAT_EXPONENT), clamped(x, low, high))  # Only Inf and NaN add anything.
-    elif low == -largest or high == largest:
+        y = x if kind == F16 else plain_if_nan(x, x)
+        return fused_float(y, tiny, clamped(x, low, high))  # Only Inf and NaN add anything.
+    if low == -largest or high == largest:
         y = clamped(x, low, high) if fabsf(x) < <float>INFINITY else x
     if kind == F16:
         return y if mode == RINT else half_by(y, mode)
-    y = selected(x == x, y, NAN)  # The low bits of a NaN could carry out of it.
-    return bfloat_by(y, mode)
+    return bfloat_by(plain_if_nan(x, y), mode)
 
 
 cdef inline int64_t greatest(Kind kind) noexcept nogil:

@@ -78,7 +78,9 @@ class Spelling:
 
     def result_at(self, index: str) -> str:
         result = self._call({argument: self.read(argument, index) for argument in self.varying})
-        return f"round_to_bfloat({result}) >> 16" if self.loop.dst == "bfloat16" else result
+        if self.loop.dst != "bfloat16":
+            return result
+        return f"round_to_bfloat({result})" if self.packs else f"round_to_bfloat({result}) >> 16"
 
     def _call(self, elements: dict[str, str]) -> str:
         return f"{self.name}_formula({', '.join(elements.get(each, 'repeated') for each in self.dtypes)})"
