@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 
 import cannops
-from oracles import assert_same
+from oracles import EMULATED, assert_same
+
+if EMULATED:
+    pytest.skip("polars needs AVX, which Nehalem lacks", allow_module_level=True)
 
 pd, pl, pa, xr = map(pytest.importorskip, ("pandas", "polars", "pyarrow", "xarray"))
 
