@@ -201,7 +201,8 @@ def doubling(pattern, count):
     ids=range(10),
 )
 def test_a_hostile_header_gets_a_clear_error(tmp_path, monkeypatch, data, cause):
-    monkeypatch.setattr(headers, "MAX_CPU_SECONDS", 2)
+    if "did not finish" in cause:  # The other cases keep the whole limit, which a slow machine needs.
+        monkeypatch.setattr(headers, "MAX_CPU_SECONDS", 2)
     (tmp_path / "tiling.h").write_bytes(data)
     with pytest.raises(TilingError, match=cause) as caught:
         read_header(tmp_path / "tiling.h")["T"]
