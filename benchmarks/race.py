@@ -7,7 +7,8 @@ import sys
 import tempfile
 import time
 import timeit
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import contests
 import peers
@@ -42,29 +43,30 @@ def best_of_burst(call: contests.Call) -> float:
     return min([once, *(timeit.timeit(call, number=calls) / calls for _ in range(repeats))])
 
 
-def on_baseline(call: contests.Call) -> contests.Call:
-    def switched() -> object:
-        vars(_ext.kernels).update(baseline)
-        try:
-            return call()
-        finally:
-            vars(_ext.kernels).update(chosen)
-
-    chosen = dict(vars(_ext.kernels))
+@contextmanager
+def on_baseline() -> Iterator[None]:
+    chosen = _ext.kernels.ISA
     _ext.select("baseline")
-    baseline = dict(vars(_ext.kernels))
-    _ext.select(chosen["ISA"])
-    return switched
+    try:
+        yield
+    finally:
+        _ext.select(chosen)
 
 
 def race(case: Case, with_baseline: bool) -> report.Result:
     contest = case.build()
     calls = {"cannops": contest.ours, **contest.peers}
     if with_baseline:
-        calls["baseline"] = on_baseline(contest.ours)
+        calls["baseline"] = contest.ours
 
-    def turn_of(name: str) -> AbstractContextManager[None]:
-        return nullcontext() if name in contest.peers else contest.around_ours()
+    @contextmanager
+    def turn_of(name: str) -> Iterator[None]:
+        """Prepares a contender outside its timing: switching levels takes longer than a small call."""
+        with (
+            on_baseline() if name == "baseline" else nullcontext(),
+            nullcontext() if name in contest.peers else contest.around_ours(),
+        ):
+            yield
 
     for name, call in calls.items():
         with turn_of(name):
