@@ -34,7 +34,9 @@ def tile_loops(part: str) -> str:
     return " ".join(
         f"fill_{name}_table" if loop.tabulated else name
         for loop, name in loops.items()
-        if "int64" not in loop.source + loop.dst and loop.formula != "a"  # A copy may become a library call.
+        if "int64" not in loop.source + loop.dst
+        and loop.formula != "a"  # A copy may become a library call.
+        and not loop.on_vectors
     )
 
 
@@ -68,7 +70,9 @@ class Target(NamedTuple):
 
 TARGETS = [
     Target(
-        "x86_64", "x86-64-v4", r"vrndscaleps.*zmm vfn?madd\d+pd.*zmm vpsubusb.*zmm vpmulld.*zmm vdivps.*zmm"
+        "x86_64",
+        "x86-64-v4",
+        r"vrndscaleps.*zmm vfn?madd\d+pd.*zmm vpsubusb.*zmm vpmulld.*zmm vdivps.*zmm rd-sae.*zmm",
     ),
     Target(
         "x86_64",

@@ -284,6 +284,14 @@ def test_taxpy_rounds_once(source, dtype, rng):
         check("taxpy", tile_of(old), tile_of(a), scalar)
 
 
+@pytest.mark.parametrize("dtype", [HALF, BFLOAT16, SINGLE], ids=str)
+def test_taxpy_gives_minus_zero_only_from_two_of_them(dtype):
+    old, a, expected = np.array(
+        [[[-3, 3, 0.0, -0.0, 0.0, -0.0]], [[2, -2, 0.0, 0.0, -0.0, -0.0]], [[0, 0, 0, 0, 0, -0.0]]], dtype
+    )
+    assert_same(pto.taxpy(tile_of(old), tile_of(a), 1.5).to_array(), expected)
+
+
 def filled(dtype, scalar):
     return pto.texpands(tile_of(np.zeros((1, 1), dtype)), scalar).to_array()[0]
 

@@ -55,24 +55,46 @@ typedef uint64_t vuint64 __attribute__((vector_size(VECTOR_BYTES)));
 #define BY_LEVEL(type, x86, neon, lane) return LANE_BY_LANE(type, lane)
 #endif
 
-/* Where CANNOPS_HAS_FMA is 0 the next four are library calls, which no kernel makes. */
 #if CANNOPS_HAS_FMA
 #define WITH_FMA BY_LEVEL
 #else
 #define WITH_FMA(type, x86, neon, lane) return LANE_BY_LANE(type, lane)
 #endif
 
-static inline vfloat fused_floats(vfloat a, vfloat b, vfloat c) {
+/* a * b + c, fused where that is one instruction. */
+static inline vfloat multiply_add_floats(vfloat a, vfloat b, vfloat c) {
+    if (!CANNOPS_HAS_FMA) return a * b + c;
     WITH_FMA(vfloat, X86(fmadd_ps)(a, b, c), vfmaq_f32(c, a, b), __builtin_fmaf(a[i], b[i], c[i]));
 }
-static inline vdouble fused_doubles(vdouble a, vdouble b, vdouble c) {
+static inline vdouble multiply_add_doubles(vdouble a, vdouble b, vdouble c) {
+    if (!CANNOPS_HAS_FMA) return a * b + c;
     WITH_FMA(vdouble, X86(fmadd_pd)(a, b, c), vfmaq_f64(c, a, b), __builtin_fma(a[i], b[i], c[i]));
 }
+
+/* Where CANNOPS_HAS_FMA is 0 these two are library calls, which no kernel makes. */
 static inline vfloat rounded_floats(vfloat a) {
     WITH_FMA(vfloat, X86_ROUND(ps)(a, _MM_FROUND_RINT), vrndnq_f32(a), __builtin_rintf(a[i]));
 }
 static inline vdouble rounded_doubles(vdouble a) {
     WITH_FMA(vdouble, X86_ROUND(pd)(a, _MM_FROUND_RINT), vrndnq_f64(a), __builtin_rint(a[i]));
+}
+
+/* a * b + c rounded to odd, for float16 values: their product is exact, and nothing underflows. */
+static inline vfloat odd_multiply_add(vfloat a, vfloat b, vfloat c) {
+#if defined(__AVX512BW__)
+    /* These two are equal or neighbours. If they are zeros, the upper has the right sign. */
+    __m512 lower = _mm512_fmadd_round_ps(a, b, c, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+    __m512 upper = _mm512_fmadd_round_ps(a, b, c, _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC);
+    return _mm512_mask_mov_ps(upper, _mm512_test_epi32_mask((__m512i)lower, _mm512_set1_epi32(1)), lower);
+#else
+    /* Taking the larger term from the sum leaves the smaller one, less the exact error. Doing so for the other
+     * term finds nothing, or something of the error's sign. */
+    vfloat near = multiply_add_floats(a, b, c);
+    vfloat outward = near * (multiply_add_floats(a, b, c - near) + (c + multiply_add_floats(a, b, -near)));
+    vfloat odd = (vfloat)(((vuint32)near - ((vuint32)outward >> 31)) | 1);
+    /* `outward` is NaN where the sum is not finite. */
+    return LANE_BY_LANE(vfloat, __builtin_islessgreater(outward[i], 0) ? odd[i] : near[i]);
+#endif
 }
 
 /* These take the lanes of a vuint32 for signed integers. What does not fit one becomes any integer. */

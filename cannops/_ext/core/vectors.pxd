@@ -5,10 +5,11 @@
 
 from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t, uint16_t, uint32_t, uint64_t
 
-from cannops._ext.core.machine cimport CANNOPS_HAS_FMA, double_bits, float_bits
+from cannops._ext.core.machine cimport double_bits, float_bits
 
 cdef extern from "vectors.h" nogil:
     enum: VECTOR_BYTES
+    enum: FLOAT_LANES "(VECTOR_BYTES / 4)"
 
     ctypedef float vfloat
     ctypedef double vdouble
@@ -30,8 +31,9 @@ cdef extern from "vectors.h" nogil:
     vuint64 doubles_below(vdouble a, vdouble b)
     vuint8 bytes_equal(vuint8 a, vuint8 b)
 
-    vfloat fused_floats(vfloat a, vfloat b, vfloat c)
-    vdouble fused_doubles(vdouble a, vdouble b, vdouble c)
+    vfloat multiply_add_floats(vfloat a, vfloat b, vfloat c)
+    vdouble multiply_add_doubles(vdouble a, vdouble b, vdouble c)
+    vfloat odd_multiply_add(vfloat a, vfloat b, vfloat c)
     vfloat rounded_floats(vfloat a)
     vdouble rounded_doubles(vdouble a)
     vfloat integers_to_floats(vuint32 a)
@@ -65,12 +67,10 @@ cdef inline vreal vector_of(const vreal* _type, double x) noexcept nogil:
 
 cdef inline vreal multiply_add_lanes(vreal a, vreal b, vreal c) noexcept nogil:
     """Returns a * b + c, fused where that is one instruction. Callers must be right either way."""
-    if not CANNOPS_HAS_FMA:
-        return a * b + c
     if vreal is vfloat:
-        return fused_floats(a, b, c)
+        return multiply_add_floats(a, b, c)
     else:
-        return fused_doubles(a, b, c)
+        return multiply_add_doubles(a, b, c)
 
 
 cdef inline vreal magnitudes_of(vreal x) noexcept nogil:

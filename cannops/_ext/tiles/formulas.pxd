@@ -5,7 +5,7 @@ from libc.math cimport INFINITY, NAN, fabsf, sqrtf
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport CANNOPS_HAS_FMA, bits_double, bits_float, double_bits, float_bits, fused_float
-from cannops._ext.core.numbers cimport BF16, F16, Kind, multiply_add, two_to
+from cannops._ext.core.numbers cimport BF16, Kind, multiply_add, two_to
 
 ctypedef fused signed_number:
     int8_t
@@ -131,18 +131,6 @@ cdef inline float log(float a) noexcept nogil:
     return -<float>INFINITY if a == 0 else result
 
 
-cdef inline float odd_multiply_add(float a, float b, float c) noexcept nogil:
-    """Returns a * b + c rounded to odd, for float16 values. Their product is exact, and nothing underflows.
-
-    Taking the larger term from the sum leaves the smaller one, less the exact error. Doing so for the other term
-    finds nothing, or something of the error's sign.
-    """
-    cdef float near = multiply_add(a, b, c)
-    cdef float outward = near * (multiply_add(a, b, c - near) + (c + multiply_add(a, b, -near)))  # NaN if not finite.
-    cdef uint32_t odd = float_bits(near) - (float_bits(outward) >> 31) | 1
-    return bits_float(odd if (outward < 0) | (outward > 0) else float_bits(near))
-
-
 cdef inline float fused(float a, float b, float c) noexcept nogil:
     """Returns a * b + c, rounded once. Without an instruction for it, the sum is rounded to odd in a double."""
     if CANNOPS_HAS_FMA:
@@ -156,9 +144,7 @@ cdef inline float fused(float a, float b, float c) noexcept nogil:
 
 
 cdef inline float multiply_add_once(float a, float b, float c, Kind kind) noexcept nogil:
-    """Returns a float that rounds to `kind` as the exact a * b + c does. The operands are no wider than `kind`."""
-    if kind == F16:
-        return odd_multiply_add(a, b, c)
+    """Returns a float that rounds to `kind`, F32 or BF16, as the exact a * b + c does. No operand is wider."""
     cdef float near = fused(a, b, c)
     if kind != BF16:
         return near

@@ -29,6 +29,7 @@ class Loop(NamedTuple):
     repeats: bool  # One element of the last operand stands for a whole run.
     reads_dst: bool = False
     tabulated: bool = False
+    on_vectors: bool = False  # The formula takes and gives vectors of floats.
 
     @property
     def address(self) -> tuple[str, str]:
@@ -65,7 +66,9 @@ def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> L
     # Widening and narrowing take longer than memory does, so these loops get the widest vectors.
     if dst in SHORT_FLOATS and not tabulated:
         part = "short_floats"
-    return Loop(part, row.formula, source, dst, operands, repeats, row.form.reads_dst, tabulated)
+    on_vectors = source == dst == "float16" and bool(row.on_vectors)
+    formula = row.on_vectors if on_vectors else row.formula
+    return Loop(part, formula, source, dst, operands, repeats, row.form.reads_dst, tabulated, on_vectors)
 
 
 def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: bool) -> Loop:

@@ -49,15 +49,24 @@ class Spelling:
         self.widens = bits_of(loop.source) < bits_of(loop.dst) and loop.dst != "float16"
         # A loop of its own packs bfloat16, or a strip's eight results would be computed in half vectors.
         self.packs = loop.dst == "bfloat16" and bits_of(loop.source) == 32
-        self.result_type = (
-            "float" if loop.dst == "float16" else "uint32_t" if self.packs else stored_type(loop.dst)
-        )
+        self.result_type = "uint32_t" if self.packs else stored_type(loop.dst)
+        if loop.dst == "float16":
+            self.result_type = self.value_type(loop.dst)
+
+    def value_type(self, dtype: str) -> str:
+        """Returns the C type that the formula takes or gives a dtype in."""
+        return "vfloat" if self.loop.on_vectors else computed_type(dtype)
+
+    def values(self, lanes: str) -> str:
+        """Returns how many of the formula's values fill so many lanes."""
+        # Cython would copy `//` into the size of a C array.
+        return f"{lanes} / FLOAT_LANES" if self.loop.on_vectors else lanes
 
     def parameters(self) -> str:
         # C would multiply two uint16_t as signed integers, which can overflow.
         promoted = {"uint16": "uint32"} if "*" in self.loop.formula else {}
         return ", ".join(
-            f"{computed_type(promoted.get(each, each))} {name}" for name, each in self.dtypes.items()
+            f"{self.value_type(promoted.get(each, each))} {name}" for name, each in self.dtypes.items()
         )
 
     def read(self, argument: str, index: str) -> str:
