@@ -11,7 +11,8 @@ from cannops._ext.core.walk cimport FRACTAL_ROW_BYTES, MAX_OPERANDS, Axis, Strip
 
 cdef enum:
     MIN_RUN = 64  # Runs of fewer elements are gathered into blocks.
-    MAX_RUN = 1 << 14
+    MAX_RUN = 1 << 14  # Ctrl-C is noticed only between blocks.
+    MAX_QUICK_RUN = 1 << 18
     STRIP_ROWS = 64
     BLOCK_STRIPS = 16  # A block has so many strips of STRIP_ROWS, or more of fewer rows.
     DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
@@ -190,6 +191,17 @@ cdef inline void deepen_blocks(Walk* walk, int k, int64_t wanted, int64_t capaci
         axis = fastest_axis(walk, k, llabs(axes[axis].stride[k]))
 
 
+cdef inline int64_t packed_block_length(const Walk* walk, int threads) noexcept nogil:
+    """Returns how many elements make a block of packed runs. Long blocks are few, so they cut each task evenly."""
+    cdef int64_t share = ceil_div(walk_length(walk), threads)
+    if walk.is_quick and walk.rank == 1:
+        share = ceil_div(share, walk.tasks_per_thread)
+        share = ceil_div(share, ceil_div(share, MAX_QUICK_RUN))
+    else:
+        share = min(share, <int64_t>MAX_RUN)
+    return ceil_div(share, GROUP) * GROUP
+
+
 cdef inline void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
     cdef int64_t share, wanted, deepest, capacity, widest = widest_item(walk)
@@ -205,7 +217,7 @@ cdef inline void shape_blocks(Walk* walk, int threads) noexcept nogil:
         shape_strips(walk)
         return
     if walk.in_place:
-        share = min(<int64_t>MAX_RUN, ceil_div(walk_length(walk), threads * GROUP) * GROUP)
+        share = packed_block_length(walk, threads)
         axes[0].extent = min(axes[0].length, share)
         if walk.rank > 1 and walk.leaf:
             axes[1].extent = min(axes[1].length, share // axes[0].extent)

@@ -36,7 +36,7 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.strip_bytes = FRACTAL_ROW_BYTES
     walk.context = context
     walk.writes = writes
-    walk.updates = walk.streams = walk.repeats = False
+    walk.updates = walk.is_quick = walk.streams = walk.repeats = False
     walk.interruptible = True
     walk.tasks_per_thread = TASKS_PER_THREAD
     walk.operand_count = len(arrays)

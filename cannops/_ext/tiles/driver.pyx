@@ -34,8 +34,8 @@ cdef void tile_leaf(void* context, char** runs, int64_t n, int _thread) noexcept
         loops.run(runs, n)
         return
     cdef char* aligned[MAX_OPERANDS]
-    cdef int64_t head = -<uintptr_t>runs[0] % CACHE_LINE // walk.operands[0].item
-    cdef int k
+    cdef int k, widest = not walk.repeats and walk.operands[1].item > walk.operands[0].item
+    cdef int64_t head = -<uintptr_t>runs[widest] % CACHE_LINE // walk.operands[widest].item
     aligned[walk.operand_count - 1] = runs[walk.operand_count - 1]
     for k in range(walk.operand_count - walk.repeats):
         aligned[k] = runs[k] + head * walk.operands[k].item
@@ -45,7 +45,7 @@ cdef void tile_leaf(void* context, char** runs, int64_t n, int _thread) noexcept
 
 cdef void take_up_job(Walk* walk, const Job* job) noexcept:
     cdef int k
-    walk.updates = job.reads_dst
+    walk.updates, walk.is_quick = job.reads_dst, True
     walk.streams = (
         CANNOPS_CAN_STREAM and not job.reads_dst and walk_length(walk) * walk.operands[0].item >= UNCACHED_BYTES
     )
