@@ -82,10 +82,25 @@ def test_threadpoolctl_lowers_the_count():
 def test_affinity_limits_the_default():
     script = """
         import os, cannops
+        cannops.get_num_threads()
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         print(cannops.get_num_threads())
     """
     assert output_of(script) == "1"
+
+
+@needs_openmp
+def test_calls_notice_a_new_affinity():
+    script = """
+        import os, time, numpy as np, cannops
+        cannops.get_num_threads()
+        before = len(os.listdir("/proc/self/task"))
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        time.sleep(0.05)
+        cannops.gcd(np.arange(2**18), 6)
+        print(len(os.listdir("/proc/self/task")) - before)
+    """
+    assert output_of(script) == "0"
 
 
 @needs_openmp
