@@ -149,16 +149,15 @@ cdef inline int64_t float_to_integer(float x, Kind kind, Mode mode, bint saturat
     """Returns an integer whose low bits are the result. Without `saturate`, it is clamped to int32 alone."""
     cdef Kind bounded = kind if saturate else I32
     cdef float beyond = <float>two_to(precision(bounded)), rounder = <float>(1.5 * two_to(FLOAT_PRECISION - 1))
-    x = selected(x == x, x, 0)
     if precision(bounded) < FLOAT_PRECISION:
-        x = clamped(x, <float>least(bounded), <float>greatest(bounded))
+        x = clamped(selected(x == x, x, 0), <float>least(bounded), <float>greatest(bounded))
         return float_bits(x + rounder) if mode == RINT else <int32_t>whole_by(x, mode)
-    # No float is the greatest integer. Its bits are those of the least, flipped.
-    cdef int32_t overflows = -<int32_t>(x >= beyond)
-    x = whole_by(bits_float(min(float_bits(x) | <uint32_t>overflows, float_bits(-beyond))), mode)
+    # No float is the greatest integer. So what is beyond it becomes 0 at first, as NaN does.
+    cdef float whole = whole_by(selected(x < beyond, bits_float(min(float_bits(x), float_bits(-beyond))), 0), mode)
     if kind == I64:
-        return to_int64(x) ^ overflows
-    return <int32_t>x ^ overflows
+        return to_int64(whole) | -<int64_t>(x >= beyond) & greatest(I64)
+    cdef int32_t fitting = <int32_t>whole
+    return <int32_t>greatest(I32) if x >= beyond else fitting
 
 
 cdef inline integer integer_to_integer(integer x, Kind kind, Mode _mode, bint saturate) noexcept nogil:
