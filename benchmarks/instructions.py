@@ -18,6 +18,16 @@ from cannops.testing.tile_calls import TileCall, settings_of
 SIDE = 1024
 MARGIN = 16  # A window leaves out so many rows and columns.
 ROUGHLY = 2**-6  # The peers round at other steps than we do, and bfloat16 has 8 bits.
+# tcvt's pairs differ more than another row's. These are the common ones, and the slowest beside PyTorch.
+MORE_CONVERSIONS = (
+    ("float16", "float32", "ND"),
+    ("float32", "int8", "ND"),
+    ("float32", "int16", "ND"),
+    ("bfloat16", "int32", "ND"),
+    ("float32", "float16", "NZ"),
+    ("float32", "int8", "NZ"),
+    ("float32", "int16", "NZ"),
+)
 
 
 def random_tile(region: TileRegion, rng: np.random.Generator) -> Tile:
@@ -67,7 +77,8 @@ def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any
 def races() -> Iterator[tuple[str, partial[Contest], float]]:
     """Yields a name, a contest and a target for each row's first dtypes in ND, and for its second in NZ."""
     for row in INSTRUCTIONS:
-        for (source, dst), order in zip(row.pairs, ("ND", "NZ"), strict=False):
+        cases = [(*pair, order) for pair, order in zip(row.pairs, ("ND", "NZ"), strict=False)]
+        for source, dst, order in (*cases, *(MORE_CONVERSIONS if row.form is forms.CONVERSION else ())):
             dtypes = source if source == dst else f"{source} to {dst}"
             target = 0.8 if row.form in forms.PRODUCTS else 1
             yield f"{row.name} {order} {dtypes} {SIDE:,}²", partial(contest, row, source, dst, order), target
