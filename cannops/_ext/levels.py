@@ -25,7 +25,15 @@ LEVELS = (
     Level(
         "x86-64-v4",
         ("-march=x86-64-v4", "-mprefer-vector-width=512"),
-        only=("gcd", "sigmoid", "tiles.series", "tiles.short_floats"),
+        only=(
+            "gcd",
+            "reductions",
+            "sigmoid",
+            "tiles.series",
+            "tiles.short_floats",
+            "tiles.to_float",
+            "tiles.to_integer",
+        ),
     ),
 )
 

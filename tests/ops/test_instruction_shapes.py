@@ -14,6 +14,7 @@ from cannops.ops.tiles import products
 from oracles import BFLOAT16, assert_same, peak_bytes, random_bits
 from tile_checks import FORMATS, check, places, random_tile, tile_of
 
+FAMILY = "reductions"
 each_float = pytest.mark.parametrize("dtype", [np.dtype("f2"), BFLOAT16, np.dtype("f4")], ids=str)
 formats = st.sampled_from(FORMATS)
 

@@ -83,6 +83,33 @@ def test_strips_of_odd_and_even_numbers_of_rows(name, rng):
             check(name, tile_of(dst, (dst_order, 512)), *tiles, *options)
 
 
+def placed(matrix, offset):
+    """A row-major tile whose data starts so many elements past a cache line."""
+    memory = np.empty(matrix.size + 128, matrix.dtype)
+    start = -memory.ctypes.data % 64 // matrix.itemsize + offset
+    data = memory[start : start + matrix.size]
+    data[:] = matrix.ravel()
+    return Tile(TileLayout(*matrix.shape, matrix.dtype), data)
+
+
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("saturate", [False, True])
+def test_every_conversion_in_strips_and_in_runs_of_any_alignment(saturate, rng):
+    for pair in BY_NAME["tcvt"].pairs:
+        (dst, src), options = sample_call(BY_NAME["tcvt"], pair, (66, 128), rng, saturate=saturate)
+        for dst_order, order in ("NZ", "NZ"), ("NZ", "ND"), ("ND", "NZ"):
+            check("tcvt", tile_of(dst, (dst_order, 512)), tile_of(src, (order, 512)), *options)
+        for dst_offset, offset in (0, 0), (1, 0), (0, 1), (7, 3):
+            check("tcvt", placed(dst, dst_offset), placed(src, offset), *options)
+
+
+@pytest.mark.parametrize("rows", [2**13 - 1, 2**13, 2**13 + 1, 2**14 + 1, 2**16 + 1])
+def test_runs_around_the_longest_block(rows, threads, rng):
+    """A block of one run has up to 2^18 elements. taxpy would show an element that two blocks compute."""
+    old, a = rng.integers(-99, 99, (2, rows, 32)).astype("f4")
+    assert_same(pto.taxpy(placed(old, 1), placed(a, 2), 3).to_array(), old + 3 * a)
+
+
 @each_row
 def test_an_empty_region_changes_nothing(row, rng):
     valid = (5, 0) if row.form is forms.COLUMN_REDUCTION else (0, 5)

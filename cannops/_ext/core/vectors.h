@@ -166,16 +166,21 @@ static inline vrow zipped(vrow a, vrow b, int item, int upper) {
     return item == 4 ? (vrow)ZIP(32, uint32x4_t) : (vrow)ZIP(64, uint64x2_t);
 }
 
-/* Puts two fractal rows of 32 bytes side by side. A vector that was stored in halves would be slow to load. */
-static inline void join_rows(void *to, const char *first, const char *second) {
+/* Puts two rows of 16 or 32 bytes side by side. A vector that was stored in halves would be slow to load. */
+static inline void join_rows(void *to, const char *first, const char *second, int row_bytes) {
+#if defined(__AVX2__)
+    if (2 * row_bytes == sizeof(__m256i)) {
+        _mm256_storeu_si256((__m256i *)to, _mm256_loadu2_m128i((const __m128i *)second, (const __m128i *)first));
+        return;
+    }
+#endif
 #if defined(__AVX512BW__)
     __m512i lower = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)first));
     _mm512_storeu_si512(to, _mm512_inserti64x4(lower, _mm256_loadu_si256((const __m256i *)second), 1));
 #else
-    enum { ROW_BYTES = 32 };
     vuint8 vector;
-    for (int at = 0; at < 2 * ROW_BYTES; at += VECTOR_BYTES) {
-        memcpy(&vector, (at < ROW_BYTES ? first : second) + at % ROW_BYTES, VECTOR_BYTES);
+    for (int at = 0; at < 2 * row_bytes; at += VECTOR_BYTES) {
+        memcpy(&vector, (at < row_bytes ? first : second) + at % row_bytes, VECTOR_BYTES);
         memcpy((char *)to + at, &vector, VECTOR_BYTES);
     }
 #endif
@@ -190,6 +195,40 @@ static inline void upper_halves(uint16_t *to, const uint32_t *words, int count) 
     else _mm512_storeu_si512(to, _mm512_permutex2var_epi16(first, odd, _mm512_loadu_si512(words + 16)));
 #else
     for (int i = 0; i < count; i++) to[i] = words[i] >> 16;
+#endif
+}
+
+/* Cuts each word to an item of one or two bytes. GCC would take a strip's 16 in narrow vectors. */
+static inline void narrow_words(void *to, const uint32_t *words, int count, int item) {
+#if defined(__AVX512BW__)
+    if (count == 16) {
+        if (item == 1) _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(_mm512_loadu_si512(words)));
+        else _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi32_epi16(_mm512_loadu_si512(words)));
+        return;
+    }
+#endif
+    for (int i = 0; i < count; i++) {
+        if (item == 1) ((uint8_t *)to)[i] = (uint8_t)words[i];
+        else ((uint16_t *)to)[i] = (uint16_t)words[i];
+    }
+}
+
+/* Extends a multiple of eight signed bytes to words. GCC would not take a strip's eight in whole vectors. */
+static inline void widen_bytes(int32_t *to, const int8_t *bytes, int count) {
+#if defined(__AVX2__)
+    if (count == 8) {
+        _mm256_storeu_si256((__m256i *)to, _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)bytes)));
+        return;
+    }
+    for (int i = 0; i < count; i++) to[i] = bytes[i];
+#else
+    for (int i = 0; i < count; i += 8) {
+        uint64_t eight;
+        memcpy(&eight, bytes + i, 8);
+        vrow singles = (vrow)(vuint64){eight}, pairs = zipped(singles, singles, 1, 0);
+        vint32 lower = (vint32)zipped(pairs, pairs, 2, 0) >> 24, upper = (vint32)zipped(pairs, pairs, 2, 1) >> 24;
+        memcpy(to + i, &lower, 16), memcpy(to + i + 4, &upper, 16);
+    }
 #endif
 }
 

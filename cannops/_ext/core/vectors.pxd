@@ -3,7 +3,7 @@
 # Cython takes each type for the scalar in its lanes, and so lets arithmetic through to the C compiler. Never cast
 # one or test one with `if`, and turn a scalar into a vector with floats_of and its like.
 
-from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport double_bits, float_bits
 
@@ -48,8 +48,10 @@ cdef extern from "vectors.h" nogil:
     vuint64 sums_of_bytes(vuint8 a)
     vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
-    void join_rows(void* to, const char* first, const char* second)
+    void join_rows(void* to, const char* first, const char* second, int row_bytes)
     void upper_halves(uint16_t* to, const uint32_t* words, int count)
+    void narrow_words(void* to, const uint32_t* words, int count, int item)
+    void widen_bytes(int32_t* to, const int8_t* narrow, int count)
     bint any_bit(vuint64 bits)
 
 ctypedef fused vreal:

@@ -85,8 +85,7 @@ def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: 
     formula = row.formula.format(
         source=kinds[0], dst="whole" if source == dst else kinds[1], mode=mode.upper(), saturate=saturate
     )
-    part = "short_floats" if source == "float32" and dst in SHORT_FLOATS else f"to_{kinds[1]}"
-    return Loop(part, formula, source, dst, "a", False)
+    return Loop(f"to_{kinds[1]}", formula, source, dst, "a", False)
 
 
 def reducer_of(row: Instruction, dtype: str) -> Reducer:

@@ -3,6 +3,11 @@
 from cannops._ext.tiles.loops import SHORT_FLOATS, Loop, bits_of, is_integer
 
 STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
+# The template's name for the lanes of a step, by the bits of its narrowest type.
+LANES = {8: "BYTE_LANES", 16: "SHORT_LANES", 32: "WORD_LANES", 64: "WORD_LANES"}
+LANES_WITH_HALVES = {8: "BYTE_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
+# These compute words and pack them afterwards, or a strip's few results would be computed in narrow vectors.
+PACKED_PAIRS = {("float32", "bfloat16"), ("int32", "bfloat16"), ("float32", "int8"), ("float32", "int16")}
 
 
 def stored_type(dtype: str) -> str:
@@ -35,23 +40,21 @@ class Spelling:
         self.strip_length = STRIP_BITS // max(bits_of(loop.source), bits_of(loop.dst))
         # A loop that converts takes steps of a fixed number of lanes, which fill vectors of its narrowest type.
         self.takes_steps = loop.source not in (loop.dst, "int64") or loop.dst == "float16"
-        is_narrowing = self.takes_steps and bits_of(loop.source) > bits_of(loop.dst)
-        # One row of such a conversion would leave half of the results' vector empty.
-        self.joins_rows = is_narrowing and self.varying == list(self.dtypes) == ["a"]
+        # Bytes become words before the formula gets them, so that it computes in whole vectors.
+        self.unpacks = loop.source == "int8" and bits_of(loop.dst) == 32
+        changes_size = self.takes_steps and bits_of(loop.source) != bits_of(loop.dst)
+        # One row of such a conversion would leave half of the narrower side's vector empty.
+        self.joins_rows = changes_size and not self.unpacks and self.varying == list(self.dtypes) == ["a"]
         self.buffers_rows = not self.takes_steps and not loop.tabulated
         narrowest = min(32 if each == "float16" else bits_of(each) for each in (loop.source, loop.dst))
-        self.lanes = "SHORT_LANES" if narrowest == 16 else str(STRIP_BITS // narrowest)
-        if "float16" in (loop.source, loop.dst):
-            self.lanes = (
-                "HALF_LANES" if narrowest == 32 else "MOST_LANES" if narrowest == 8 else "SHORT_HALF_LANES"
-            )
+        self.lanes = (LANES_WITH_HALVES if "float16" in (loop.source, loop.dst) else LANES)[narrowest]
         # The narrower side of a step goes through a local array, which the other side cannot alias.
         self.widens = bits_of(loop.source) < bits_of(loop.dst) and loop.dst != "float16"
-        # A loop of its own packs bfloat16, or a strip's eight results would be computed in half vectors.
-        self.packs = loop.dst == "bfloat16" and bits_of(loop.source) == 32
+        self.packs = (loop.source, loop.dst) in PACKED_PAIRS
+        self.formula_type = self.value_type("uint32" if self.packs and is_integer(loop.dst) else loop.dst)
         self.result_type = "uint32_t" if self.packs else stored_type(loop.dst)
         if loop.dst == "float16":
-            self.result_type = self.value_type(loop.dst)
+            self.result_type = self.formula_type
 
     def value_type(self, dtype: str) -> str:
         """Returns the C type that the formula takes or gives a dtype in."""
@@ -65,6 +68,7 @@ class Spelling:
     def parameters(self) -> str:
         # C would multiply two uint16_t as signed integers, which can overflow.
         promoted = {"uint16": "uint32"} if "*" in self.loop.formula else {}
+        promoted |= {"int8": "int32"} if self.unpacks else {}
         return ", ".join(
             f"{self.value_type(promoted.get(each, each))} {name}" for name, each in self.dtypes.items()
         )
