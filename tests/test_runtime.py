@@ -82,6 +82,23 @@ def test_threadpoolctl_lowers_the_count():
 def test_affinity_limits_the_default():
     script = """
         import os, cannops
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        print(cannops.get_num_threads())
+    """
+    assert output_of(script) == "1"
+
+
+@pytest.fixture(scope="module")
+def gnu_openmp():
+    """A child is asked, since PyTorch brings GCC's OpenMP into this process."""
+    if "libgomp" not in output_of("import cannops, threadpoolctl; print(threadpoolctl.threadpool_info())"):
+        pytest.skip("only GCC's OpenMP reads the affinity again")
+
+
+@pytest.mark.usefixtures("gnu_openmp")
+def test_the_count_shows_a_new_affinity_at_once():
+    script = """
+        import os, cannops
         cannops.get_num_threads()
         os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
         print(cannops.get_num_threads())
@@ -89,7 +106,7 @@ def test_affinity_limits_the_default():
     assert output_of(script) == "1"
 
 
-@needs_openmp
+@pytest.mark.usefixtures("gnu_openmp")
 def test_calls_notice_a_new_affinity():
     script = """
         import os, time, numpy as np, cannops
