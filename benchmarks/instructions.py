@@ -18,7 +18,7 @@ from cannops.testing.tile_calls import TileCall, settings_of
 SIDE = 1024
 MARGIN = 16  # A window leaves out so many rows and columns.
 ROUGHLY = 2**-6  # The peers round at other steps than we do, and bfloat16 has 8 bits.
-# tcvt's pairs differ more than another row's. These are the common ones, and the slowest beside PyTorch.
+# tcvt's pairs differ more than another row's. These sample widening, narrowing and rounding to integers.
 MORE_CONVERSIONS = (
     ("float16", "float32", "ND"),
     ("float32", "int8", "ND"),
