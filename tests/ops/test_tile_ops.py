@@ -107,6 +107,25 @@ def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
     assert np.array_equal(storage, expected)
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [("u1", 1), ("f2", 16), ("f4", 256), ("f4", 260), ("i8", 56)])
+@pytest.mark.parametrize("valid", [(160, 992), (159, 989), (160, 70)])
+def test_a_result_that_lies_just_past_its_source_in_the_next_mebibytes(dtype, gap, valid, threads, rng):
+    """With a gap of up to 256 bytes, the result goes through a buffer."""
+    layout, apart = TileLayout(160, 992, dtype), (2**21 + gap) // np.dtype(dtype).itemsize
+    storage = rng.integers(0, 20, 2 * apart, "u1").astype(dtype)
+    expected = storage.copy()
+    src, dst = (Tile(layout, half[: 160 * 992], valid) for half in np.split(storage, 2))
+    a, out = (half[: 160 * 992].reshape(160, 992)[: valid[0], : valid[1]] for half in np.split(expected, 2))
+    pto.tadds(dst, src, 7)
+    pto.tmax(dst, dst, src)
+    pto.tadd(dst, src, dst)
+    out[...] = 2 * a + 7
+    if a.dtype.kind == "f":
+        pto.taxpy(dst, src, 3)
+        out += 3 * a
+    assert np.array_equal(storage, expected)
+
+
 def test_known_results():
     layout = TileLayout(16, 32, "i2", "NZ")
     dst, ones, twos = (Tile(layout, np.full(512, value, "i2"), (3, 18)) for value in (-7, 1, 2))

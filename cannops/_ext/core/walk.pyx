@@ -7,10 +7,12 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.stdlib cimport llabs
+from libc.string cimport memcpy
 
 from cannops._ext.core.blocks cimport (
     choose_leaves, coalesce, fold_short_run, shape_blocks, strip_leaf_of, strips_are_deep, widest_item,
 )
+from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.machine cimport (
     CACHE_LINE, FloatMode, enter_ieee_mode, finish_streaming, leave_ieee_mode, stream_line, trailing_zeros,
 )
@@ -23,7 +25,10 @@ cnp.import_array()
 
 cdef enum:
     ROWS_AHEAD = 32
-    STREAMED_BYTES = 1024  # So much is computed into a buffer before it is written past the cache.
+    BUFFERED_BYTES = 1024  # A run that goes through a buffer is computed in pieces of this size.
+    # Intel's processors hold a load back behind a recent store whose address differs by a multiple of ALIAS_BYTES.
+    ALIAS_BYTES = 1 << 20
+    RECENT_BYTES = 256
     COPY_GRAIN_BYTES = 1 << 17
 
 
@@ -157,37 +162,63 @@ cdef void compute_layers(const Walk* walk, const int64_t* extents, char** corner
         compute_strips(walk, extents, corners, thread)
 
 
-cdef void stream_run(const Walk* walk, char** corners, int64_t n, int thread) noexcept nogil:
-    """Computes a run, and writes its whole cache lines past the cache."""
-    cdef uint64_t buffer[STREAMED_BYTES >> 3]
+cdef inline bint loads_would_stall(const Walk* walk, char** runs) noexcept nogil:
+    """Tells whether the result seems to lie just ahead of a source, as it does if it was allocated right after one."""
+    cdef int k
+    for k in range(1, walk.operand_count - walk.repeats):
+        if 0 < (<uintptr_t>runs[0] - <uintptr_t>runs[k]) % ALIAS_BYTES <= RECENT_BYTES:
+            if walk.operands[k].item == walk.operands[0].item:
+                return True
+    return False
+
+
+cdef inline void stream_bytes(char* to, const char* source, int64_t size) noexcept nogil:
+    """Writes the whole cache lines past the cache, and the rest as usual."""
+    cdef int64_t done = min(size, <int64_t>(-<uintptr_t>to % CACHE_LINE))
+    if done:
+        memcpy(to, source, done)
+    while done <= size - CACHE_LINE:
+        stream_line(to + done, source + done)
+        done += CACHE_LINE
+    if done < size:
+        memcpy(to + done, source + done, size - done)
+
+
+cdef void compute_buffered(const Walk* walk, char** corners, int64_t n, bint streams, int thread) noexcept nogil:
+    """Computes a run in pieces, each of which is written only when it is whole."""
+    cdef uint64_t buffer[BUFFERED_BYTES >> 3]
     cdef char* runs[MAX_OPERANDS]
-    cdef int64_t line, size, done = 0, total = n * walk.operands[0].item
+    cdef char* to = corners[0]
+    cdef char* end = to + n * walk.operands[0].item
+    cdef int64_t size
     cdef int k, item_bits = trailing_zeros(walk.operands[0].item)
-    while done < total:
-        for k in range(walk.operand_count):
-            runs[k] = corners[k] + (done >> item_bits) * walk.axes[0].stride[k]
-        size = min(total - done, <int64_t>STREAMED_BYTES) & -CACHE_LINE
-        if size and <uintptr_t>runs[0] % CACHE_LINE == 0:
-            runs[0] = <char*>buffer
-            leaf_of(walk)(walk.context, runs, size >> item_bits, thread)
-            for line in range(size // CACHE_LINE):
-                stream_line(corners[0] + done + line * CACHE_LINE, runs[0] + line * CACHE_LINE)
+    runs[0] = <char*>buffer
+    while to < end:
+        size = min(<int64_t>(end - to), <int64_t>(BUFFERED_BYTES - <uintptr_t>to % CACHE_LINE))
+        for k in range(1, walk.operand_count):
+            runs[k] = corners[k] + (to - corners[0] >> item_bits) * walk.axes[0].stride[k]
+        if walk.updates:
+            memcpy(buffer, to, size)
+        elif not streams:
+            prefetch_bytes(to, size)
+        leaf_of(walk)(walk.context, runs, size >> item_bits, thread)
+        if streams:
+            stream_bytes(to, runs[0], size)
         else:
-            size = min(total - done, <int64_t>(CACHE_LINE - <uintptr_t>runs[0] % CACHE_LINE))
-            leaf_of(walk)(walk.context, runs, size >> item_bits, thread)
-        done += size
+            memcpy(to, buffer, size)
+        to += size
 
 
 cdef void compute_runs(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
     """Computes a block where it lies. Uses `corners` up."""
-    cdef bint streams = walk.streams and extents[0] * walk.operands[0].item >= 2 * STREAMED_BYTES
+    cdef bint streams = walk.streams and extents[0] * walk.operands[0].item >= 2 * BUFFERED_BYTES
     cdef Leaf leaf = leaf_of(walk)
     cdef int64_t row
     for row in range(extents[1] if walk.rank > 1 else 1):
         if row:
             advance(walk, corners, 1, 1)
-        if streams:
-            stream_run(walk, corners, extents[0], thread)
+        if streams or (walk.is_quick and loads_would_stall(walk, corners)):
+            compute_buffered(walk, corners, extents[0], streams, thread)
         else:
             leaf(walk.context, corners, extents[0], thread)
 
