@@ -96,12 +96,12 @@ def apply(rule, str instruction, tuple tiles, scalar=None, tuple options=()):
         if traversal.reducer is not None:
             reduce(traversal, dst, arrays[1])
         elif traversal.rearranges and cnp.PyArray_ISBYTESWAPPED(source) == cnp.PyArray_ISBYTESWAPPED(dst):
-            walk_pieces(NULL, arrays, dst.ndim - 1, traversal.pieces, True)
+            walk_pieces(NULL, arrays, dst.ndim - 1, traversal.pieces, False)
         else:
             job.varying = <const Loops*>compiled(traversal.varying)
             job.repeating = <const Loops*>compiled(traversal.repeating)
             job.scalar, job.reads_dst = &element if traversal.takes_scalar else NULL, traversal.reads_dst
-            walk_pieces(&job, arrays, dst.ndim - 1, traversal.pieces, True)
+            walk_pieces(&job, arrays, dst.ndim - 1, traversal.pieces, False)
         call.result()
         return tiles[0]
     finally:
@@ -109,14 +109,14 @@ def apply(rule, str instruction, tuple tiles, scalar=None, tuple options=()):
 
 
 def run_loop(tuple address not None, tuple arrays not None, tuple pieces not None):
-    """Runs one element-wise loop on the calling thread.
+    """Runs one element-wise loop of a matrix product, on the calling thread.
 
     `arrays` has dst, which spoils no source, and then sources whose batches broadcast to its own.
     """
     cdef cnp.ndarray dst = <cnp.ndarray?>arrays[0]
     cdef Job job = Job(<const Loops*>compiled(address), NULL, NULL, False)
     arrays = tuple([with_batch_of(dst, <cnp.ndarray?>array) for array in arrays])
-    walk_pieces(&job, arrays, dst.ndim - 1, pieces, False)
+    walk_pieces(&job, arrays, dst.ndim - 1, pieces, True)
 
 
 cpdef tuple geometries_of(str instruction, tuple tiles):
@@ -185,7 +185,7 @@ cdef reduce(Traversal traversal, cnp.ndarray dst, cnp.ndarray source):
     reduce_tiles(<const Reducer*>compiled(traversal.reducer), results, source, traversal.kept, traversal.reduced)
     if cnp.PyArray_ISBYTESWAPPED(dst):
         results.byteswap(inplace=True)
-    walk_pieces(NULL, (dst, results), dst.ndim - 1, traversal.pieces, True)
+    walk_pieces(NULL, (dst, results), dst.ndim - 1, traversal.pieces, False)
 
 
 cdef cnp.ndarray with_batch_of(cnp.ndarray dst, cnp.ndarray source):

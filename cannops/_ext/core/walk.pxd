@@ -35,6 +35,7 @@ cdef struct Walk:
     bint updates  # The leaf also reads that result.
     bint interruptible
     bint is_quick  # The leaf takes so little time an element that it gains from longer runs.
+    bint is_cold  # None of the operands is likely to be in this core's caches.
     bint streams  # Operand 0 is too large for the cache and is not read.
     int tasks_per_thread
     int operand_count

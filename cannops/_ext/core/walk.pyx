@@ -14,7 +14,8 @@ from cannops._ext.core.blocks cimport (
 )
 from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.machine cimport (
-    CACHE_LINE, FloatMode, enter_ieee_mode, finish_streaming, leave_ieee_mode, stream_line, trailing_zeros,
+    CACHE_LINE, FloatMode, enter_ieee_mode, finish_streaming, leave_ieee_mode, prefetch_far, stream_line,
+    trailing_zeros,
 )
 from cannops._ext.core.numbers cimport ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
@@ -41,7 +42,7 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.strip_bytes = FRACTAL_ROW_BYTES
     walk.context = context
     walk.writes = writes
-    walk.updates = walk.is_quick = walk.streams = walk.repeats = False
+    walk.updates = walk.is_quick = walk.is_cold = walk.streams = walk.repeats = False
     walk.interruptible = True
     walk.tasks_per_thread = TASKS_PER_THREAD
     walk.operand_count = len(arrays)
@@ -133,9 +134,10 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[2][MAX_OPERANDS]
     cdef const int64_t* down = &walk.axes[2].stride[0]
-    cdef int64_t across, strip, width = walk.strip_bytes >> trailing_zeros(widest_item(walk))
+    cdef int64_t across, strip, pair, width = walk.strip_bytes >> trailing_zeros(widest_item(walk))
     cdef int64_t rows = extents[2] - extents[2] % 2
     cdef StripLeaf strip_leaf = strip_leaf_of(walk)
+    cdef bint looks_further = walk.is_cold and not strips_are_deep(walk)
     cdef int k, turn = 0
     for k in range(walk.operand_count):
         ahead[0][k] = walk.axes[1].stride[k] if llabs(walk.axes[1].stride[k]) > 2 * CACHE_LINE else 2 * CACHE_LINE
@@ -146,6 +148,10 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
         for strip in range(extents[0] >> trailing_zeros(width)):
             for k in range(walk.operand_count):
                 runs[k] = corners[k] + across * walk.axes[1].stride[k] + strip * width * walk.axes[0].stride[k]
+            if looks_further:
+                for k in range(walk.operand_count):
+                    for pair in range(rows >> 1):
+                        prefetch_far(runs[k] + ahead[0][k] + ahead[turn][k] + 2 * pair * down[k])
             strip_leaf(runs, rows, down, ahead[turn])
             turn ^= 1
             if rows < extents[2]:

@@ -8,5 +8,5 @@ cdef struct Job:
     void* scalar  # NULL, or an element of the last array's dtype that is one more operand.
     bint reads_dst
 
-cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces, bint threaded) except -1
+cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces, bint beside_blas) except -1
 cdef bint has_zero(cnp.ndarray integers, tuple pieces) except -1

@@ -10,7 +10,7 @@ from cannops._ext.core.pieces cimport add_piece
 from cannops._ext.core.threads cimport team_size
 from cannops._ext.core.walk cimport MAX_OPERANDS, Leaf, Walk, run_walk, start_walk, walk_length
 from cannops._ext.tiles.loops cimport Loops
-from cannops._ext.tiles.sharing cimport TILE_GRAIN_BYTES, tile_tasks_per_thread
+from cannops._ext.tiles.sharing cimport TILE_GRAIN_BYTES, fits_own_caches, tile_tasks_per_thread
 
 cnp.import_array()
 
@@ -62,8 +62,12 @@ cdef void take_up_job(Walk* walk, const Job* job) noexcept:
         walk.operand_count += 1
 
 
-cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces, bint threaded) except -1:
-    """Runs `job` over `pieces`, or copies them if it is NULL. `arrays` has dst, then the sources."""
+cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces, bint beside_blas) except -1:
+    """Runs `job` over `pieces`, or copies them if it is NULL. `arrays` has dst, then the sources.
+
+    Beside a call of BLAS, the walk keeps to one thread, for the idle threads of each library would spin on the cores
+    that the other needs. That call also sweeps the caches.
+    """
     cdef Walk walk
     cdef Context context = Context(job, &walk)
     cdef int64_t size
@@ -72,8 +76,9 @@ cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces,
         start_walk(&walk, <Leaf>tile_leaf if job else <Leaf>NULL, &context, arrays, True)
         add_piece(&walk, arrays, batch_rank, piece)
         size = walk_length(&walk) * max(walk.operands[0].item, walk.operands[walk.operand_count - 1].item)
-        threads = team_size(size, TILE_GRAIN_BYTES) if threaded else 1
+        threads = 1 if beside_blas else team_size(size, TILE_GRAIN_BYTES)
         walk.tasks_per_thread = tile_tasks_per_thread(size, threads)
+        walk.is_cold = beside_blas and not fits_own_caches(size, threads)
         if job:
             take_up_job(&walk, job)
         run_walk(&walk, threads)
@@ -82,7 +87,7 @@ cdef int walk_pieces(const Job* job, tuple arrays, int batch_rank, tuple pieces,
 
 def tile_copy(cnp.ndarray target not None, cnp.ndarray source not None, int batch_rank, tuple pieces not None):
     """Copies the bytes of `pieces`."""
-    walk_pieces(NULL, (target, source), batch_rank, pieces, True)
+    walk_pieces(NULL, (target, source), batch_rank, pieces, False)
 
 
 cdef bint any_zero(const word* numbers, int64_t n) noexcept nogil:

@@ -9,6 +9,10 @@ cdef enum:
     CACHED_SHARE_BYTES = 1 << 21  # A core's own caches keep much of so large a share for the next instruction.
 
 
+cdef inline bint fits_own_caches(int64_t size, int threads) noexcept nogil:
+    return size <= <int64_t>threads * CACHED_SHARE_BYTES
+
+
 cdef inline int tile_tasks_per_thread(int64_t size, int threads) noexcept nogil:
     """A thread that has one task tends to get the same bytes each time, and finds them in its own cache."""
-    return 1 if size <= <int64_t>threads * CACHED_SHARE_BYTES else TASKS_PER_THREAD
+    return 1 if fits_own_caches(size, threads) else TASKS_PER_THREAD
