@@ -18,15 +18,21 @@ from cannops.testing.tile_calls import TileCall, settings_of
 SIDE = 1024
 MARGIN = 16  # A window leaves out so many rows and columns.
 ROUGHLY = 2**-6  # The peers round at other steps than we do, and bfloat16 has 8 bits.
-# tcvt's pairs differ more than another row's. These sample widening, narrowing and rounding to integers.
+# tcvt's pairs differ more than another row's. These sample widening, narrowing, rounding to integers and the modes.
 MORE_CONVERSIONS = (
-    ("float16", "float32", "ND"),
-    ("float32", "int8", "ND"),
-    ("float32", "int16", "ND"),
-    ("bfloat16", "int32", "ND"),
-    ("float32", "float16", "NZ"),
-    ("float32", "int8", "NZ"),
-    ("float32", "int16", "NZ"),
+    ("float16", "float32", "ND", None),
+    ("float32", "int8", "ND", None),
+    ("float32", "int16", "ND", None),
+    ("bfloat16", "int32", "ND", None),
+    ("float32", "float16", "NZ", None),
+    ("float32", "int8", "NZ", None),
+    ("float32", "int16", "NZ", None),
+    ("float32", "int64", "NZ", None),
+    ("bfloat16", "int32", "NZ", None),
+    ("int32", "int8", "NZ", None),
+    ("int16", "uint8", "NZ", None),
+    ("float32", "float16", "NZ", "floor"),
+    ("bfloat16", "int8", "NZ", "round"),
 )
 
 
@@ -77,8 +83,9 @@ def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any
 def races() -> Iterator[tuple[str, partial[Contest], float]]:
     """Yields a name, a contest and a target for each row's first dtypes in ND, and for its second in NZ."""
     for row in INSTRUCTIONS:
-        cases = [(*pair, order) for pair, order in zip(row.pairs, ("ND", "NZ"), strict=False)]
-        for source, dst, order in (*cases, *(MORE_CONVERSIONS if row.form is forms.CONVERSION else ())):
+        cases = [(*pair, order, None) for pair, order in zip(row.pairs, ("ND", "NZ"), strict=False)]
+        for source, dst, order, mode in (*cases, *(MORE_CONVERSIONS if row.form is forms.CONVERSION else ())):
             dtypes = source if source == dst else f"{source} to {dst}"
+            name = f"{row.name} {order} {dtypes} {SIDE:,}²" + (f", {mode}" if mode else "")
             target = 0.8 if row.form in forms.PRODUCTS else 1
-            yield f"{row.name} {order} {dtypes} {SIDE:,}²", partial(contest, row, source, dst, order), target
+            yield name, partial(contest, row, source, dst, order, mode=mode), target
