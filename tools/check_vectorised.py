@@ -32,7 +32,7 @@ def tile_loops(part: str) -> str:
     """Names a part's loops, but for those with 64-bit integers, which few levels multiply, divide or convert."""
     loops = TILE_LOOPS.loops_in(f"{part}_loops")
     return " ".join(
-        f"fill_{name}_table" if loop.tabulated else name
+        name
         for loop, name in loops.items()
         if "int64" not in loop.source + loop.dst
         and loop.formula != "a"  # A copy may become a library call.
@@ -72,7 +72,7 @@ TARGETS = [
     Target(
         "x86_64",
         "x86-64-v4",
-        r"vrndscaleps.*zmm vfn?madd\d+pd.*zmm vpsubusb.*zmm vpmulld.*zmm vdivps.*zmm rd-sae.*zmm",
+        r"vrndscaleps.*zmm vfn?madd\d+pd.*zmm vpsubusb.*zmm vpmulld.*zmm vdivps.*zmm rd-sae.*zmm vgetmantps",
     ),
     Target(
         "x86_64",

@@ -150,6 +150,17 @@ def test_ties_and_limits_of_each_conversion(source, dtype):
         assert_same(BY_NAME["tcvt"].expected(expected[None], x[None], *options)[0], expected)
 
 
+@pytest.mark.parametrize(("source", "dtype"), CONVERSIONS, ids=str)
+def test_each_conversion_between_fractals(source, dtype):
+    """Each mode has a loop of its own for the rows of a fractal."""
+    x, results = exact_conversions(source, dtype)
+    src = Tile.from_array(np.resize(x, (32, 64)), "NZ")
+    assert x.size <= 32 * 64
+    for options, expected in results.items():
+        dst = pto.tcvt(Tile.from_array(np.ones((32, 64), dtype), "NZ"), src, *options)
+        assert_same(dst.to_array(), np.resize(expected, (32, 64)))
+
+
 @pytest.mark.parametrize("mode", ROUNDING_MODES)
 def test_every_float16_to_each_integer(mode):
     x = PATTERNS.view(HALF)

@@ -113,6 +113,36 @@ static inline vdouble clamped_doubles(vdouble x, vdouble low, vdouble high) {
              x[i] < low[i] ? low[i] : x[i] > high[i] ? high[i] : x[i]);
 }
 
+/* x * 2^n, rounded once. x is within a factor of 2 of 1, and n is whole and within 250 of 0. */
+static inline vfloat scaled_floats(vfloat x, vfloat n) {
+#if defined(__AVX512BW__)
+    return _mm512_scalef_ps(x, n);
+#else
+    /* The sum has n, biased twice, in its low bits. Half of that is the exponent of a normal number. */
+    vuint32 both = (vuint32)(n + (0x1.8p23f + 2 * 127)), first = both >> 1;
+    return x * (vfloat)(first << 23) * (vfloat)((both - first) << 23);
+#endif
+}
+
+/* Returns m, with a = m * 2^n and 1 / sqrt(2) <= m < sqrt(2). Zero has n = -Inf, and Inf has n = Inf, with a finite m.
+ * For a negative number or NaN, m or n is NaN. */
+static inline vfloat significands_of(vfloat a, vfloat *n) {
+    const float least = 0.70710678f;
+#if defined(__AVX512BW__)
+    vfloat m = _mm512_getmant_ps(a, _MM_MANT_NORM_1_2, _MM_MANT_SIGN_zero | _MM_MANT_SIGN_nan);
+    vfloat below = _mm512_getexp_ps(a);
+    __mmask16 is_large = _mm512_cmp_ps_mask(m, floats_of(2 * least), _CMP_GE_OQ);
+    *n = _mm512_mask_add_ps(below, is_large, below, floats_of(1));
+    return _mm512_mask_mul_ps(m, is_large, m, floats_of(0.5));
+#else
+    vint32 lifted = (a < 0x1p-126f) & 23; /* A subnormal number is made normal first. */
+    vuint32 bits = (vuint32)(a * (vfloat)((127 + lifted) << 23)), exponent = (bits - float_bits(least)) & 0xff800000;
+    vuint32 special = ((vuint32)(a == 0) & 0xff800000) | ((vuint32)(a == __builtin_inff()) & 0x7f800000);
+    *n = integers_to_floats((vuint32)(((vint32)exponent >> 23) - lifted)) + (vfloat)(special | ~(vuint32)(a >= 0));
+    return (vfloat)(bits - exponent);
+#endif
+}
+
 static inline vuint8 least_bytes(vuint8 a, vuint8 b) {
     BY_LEVEL(vuint8, X86(min_epu8)((X86_BITS)a, (X86_BITS)b), vminq_u8(a, b), a[i] < b[i] ? a[i] : b[i]);
 }
@@ -186,30 +216,27 @@ static inline void join_rows(void *to, const char *first, const char *second, in
 #endif
 }
 
-/* Keeps the upper 16 bits of each of 16 or 32 words. On AVX-512, GCC would take three instructions for it. */
-static inline void upper_halves(uint16_t *to, const uint32_t *words, int count) {
+/* Cuts each word to an item of one or two bytes: its lowest, or if `upper` its higher two. On AVX-512, GCC would take
+ * a strip's 16 words in narrow vectors, and need three instructions for the higher bytes. */
+static inline void narrow_words(void *to, const uint32_t *words, int count, int item, int upper) {
 #if defined(__AVX512BW__)
     typedef uint16_t vuint16 __attribute__((vector_size(VECTOR_BYTES)));
-    __m512i odd = (__m512i)LANE_BY_LANE(vuint16, 2 * i + 1), first = _mm512_loadu_si512(words);
-    if (count == 16) _mm256_storeu_si256((__m256i *)to, _mm512_castsi512_si256(_mm512_permutexvar_epi16(odd, first)));
-    else _mm512_storeu_si512(to, _mm512_permutex2var_epi16(first, odd, _mm512_loadu_si512(words + 16)));
-#else
-    for (int i = 0; i < count; i++) to[i] = words[i] >> 16;
-#endif
-}
-
-/* Cuts each word to an item of one or two bytes. GCC would take a strip's 16 in narrow vectors. */
-static inline void narrow_words(void *to, const uint32_t *words, int count, int item) {
-#if defined(__AVX512BW__)
+    __m512i kept = (__m512i)LANE_BY_LANE(vuint16, 2 * i + upper), first = _mm512_loadu_si512(words);
+    if (count == 32) {
+        __m512i shorts = _mm512_permutex2var_epi16(first, kept, _mm512_loadu_si512(words + 16));
+        if (item == 1) _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi16_epi8(shorts));
+        else _mm512_storeu_si512(to, shorts);
+        return;
+    }
     if (count == 16) {
-        if (item == 1) _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(_mm512_loadu_si512(words)));
-        else _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi32_epi16(_mm512_loadu_si512(words)));
+        if (item == 1) _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(first));
+        else _mm256_storeu_si256((__m256i *)to, _mm512_castsi512_si256(_mm512_permutexvar_epi16(kept, first)));
         return;
     }
 #endif
     for (int i = 0; i < count; i++) {
         if (item == 1) ((uint8_t *)to)[i] = (uint8_t)words[i];
-        else ((uint16_t *)to)[i] = (uint16_t)words[i];
+        else ((uint16_t *)to)[i] = (uint16_t)(words[i] >> 16 * upper);
     }
 }
 

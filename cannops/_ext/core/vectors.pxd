@@ -40,6 +40,8 @@ cdef extern from "vectors.h" nogil:
     vuint32 floats_to_integers(vfloat a)
     vfloat clamped_floats(vfloat x, vfloat low, vfloat high)
     vdouble clamped_doubles(vdouble x, vdouble low, vdouble high)
+    vfloat scaled_floats(vfloat x, vfloat n)
+    vfloat significands_of(vfloat a, vfloat* n)
 
     vuint8 least_bytes(vuint8 a, vuint8 b)
     vuint8 excess_bytes(vuint8 a, vuint8 b)
@@ -49,8 +51,7 @@ cdef extern from "vectors.h" nogil:
     vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
     void join_rows(void* to, const char* first, const char* second, int row_bytes)
-    void upper_halves(uint16_t* to, const uint32_t* words, int count)
-    void narrow_words(void* to, const uint32_t* words, int count, int item)
+    void narrow_words(void* to, const uint32_t* words, int count, int item, bint upper)
     void widen_bytes(int32_t* to, const int8_t* narrow, int count)
     bint any_bit(vuint64 bits)
 

@@ -28,7 +28,7 @@ class Instruction(NamedTuple):
     divides: bool = False  # The last operand is a divisor, so an integer one must not be zero.
     on_bits: str = ""  # A quicker formula for the bits of 16-bit floats.
     on_vectors: str = ""  # The formula for float16, on whole vectors of floats. It may call vectors.pxd.
-    # The formula is unary and long. So it gets the widest vectors, and 16-bit floats read a table of its results.
+    # The formula is one of series.pxd, on whole vectors. It gets the widest, and 16-bit floats read a table of it.
     is_series: bool = False
     start: str = ""  # What a reduction starts from: "zero", or the "least" or "greatest" value.
 
@@ -159,7 +159,7 @@ INSTRUCTIONS = (
         "texp",
         UNARY,
         FLOATS,
-        "formulas.exp(a)",
+        "series.exp(a)",
         lambda a: np.exp(wide(a)),
         "exp(a, out=out)",
         ulps=1,
@@ -169,7 +169,7 @@ INSTRUCTIONS = (
         "tlog",
         UNARY,
         FLOATS,
-        "formulas.log(a)",
+        "series.log(a)",
         lambda a: np.log(wide(a)),
         "log(a, out=out)",
         ulps=1,

@@ -66,8 +66,8 @@ def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> L
     # Widening and narrowing take longer than memory does, so these loops get the widest vectors.
     if dst in SHORT_FLOATS and not tabulated:
         part = "short_floats"
-    on_vectors = source == dst == "float16" and bool(row.on_vectors)
-    formula = row.on_vectors if on_vectors else row.formula
+    formula = (source == dst == "float16" and row.on_vectors) or row.formula
+    on_vectors = row.is_series or formula == row.on_vectors
     return Loop(part, formula, source, dst, operands, repeats, row.form.reads_dst, tabulated, on_vectors)
 
 

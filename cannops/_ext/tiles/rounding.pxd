@@ -10,6 +10,7 @@ from cannops._ext.core.machine cimport CANNOPS_HAS_FMA, bits_double, bits_float,
 from cannops._ext.core.numbers cimport (
     BF16, F16, F32, I32, I64, Kind, integer, is_signed, precision, round_to_odd, two_to,
 )
+from cannops._ext.core.vectors cimport VECTOR_BYTES
 
 cdef enum Mode:
     RINT, ROUND, FLOOR, CEIL, TRUNC, ODD
@@ -53,10 +54,10 @@ cdef inline float whole_by(float x, Mode mode) noexcept nogil:
         return -whole_below(-x)
     if mode == TRUNC and CANNOPS_HAS_FMA:
         return truncf(x)
-    cdef float size = fabsf(x), whole = whole_below(size)
-    if mode == ROUND:
-        whole += <float>1 if size - whole >= <float>0.5 else <float>0
-    elif mode == ODD:
+    # Adding 1/2 itself would carry the greatest float below 1/2 up to 1.
+    cdef float size = fabsf(x), under_half = bits_float(float_bits(0.5) - 1)
+    cdef float whole = whole_below(size + under_half if mode == ROUND else size)
+    if mode == ODD:
         whole = <float>2 * whole_below(whole * <float>0.5) + <float>1 if size > whole else whole
     return copysignf(whole, x)
 
@@ -137,7 +138,9 @@ cdef inline int64_t least(Kind kind) noexcept nogil:
 
 
 cdef inline int64_t to_int64(float whole) noexcept nogil:
-    """Converts in three parts, each exact, for vectors have that conversion only to int32."""
+    """Converts in three parts, each exact, for only AVX-512 has that conversion to more than int32."""
+    if VECTOR_BYTES == 64:
+        return <int64_t>whole
     cdef int32_t high = <int32_t>(whole * <float>two_to(-32))
     whole -= <float>high * <float>two_to(32)
     cdef int32_t middle = <int32_t>(whole * <float>two_to(-16))

@@ -6,8 +6,6 @@ STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
 # The template's name for the lanes of a step, by the bits of its narrowest type.
 LANES = {8: "BYTE_LANES", 16: "SHORT_LANES", 32: "WORD_LANES", 64: "WORD_LANES"}
 LANES_WITH_HALVES = {8: "BYTE_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
-# These compute words and pack them afterwards, or a strip's few results would be computed in narrow vectors.
-PACKED_PAIRS = {("float32", "bfloat16"), ("int32", "bfloat16"), ("float32", "int8"), ("float32", "int16")}
 
 
 def stored_type(dtype: str) -> str:
@@ -33,28 +31,66 @@ class Spelling:
         self.varying = [argument for argument in self.dtypes if argument != self.repeated]
         self.halves = [argument for argument in self.varying if self.dtypes[argument] == "float16"]
         self.kind = {"u": "U", "i": "I", "f": "F", "b": "BF"}[loop.dst[0]] + str(bits_of(loop.dst))
-        # The rarer rounding modes go without a strip, which would double the time to compile them.
-        self.has_strip = "rounding." not in loop.formula or "RINT" in loop.formula
-        # So do bytes to float16, whose strip would stall on loading a vector that it has just stored in halves.
-        self.has_strip &= (bits_of(loop.source), loop.dst) != (8, "float16")
-        self.strip_length = STRIP_BITS // max(bits_of(loop.source), bits_of(loop.dst))
-        # A loop that converts takes steps of a fixed number of lanes, which fill vectors of its narrowest type.
-        self.takes_steps = loop.source not in (loop.dst, "int64") or loop.dst == "float16"
-        # Bytes become words before the formula gets them, so that it computes in whole vectors.
-        self.unpacks = loop.source == "int8" and bits_of(loop.dst) == 32
-        changes_size = self.takes_steps and bits_of(loop.source) != bits_of(loop.dst)
-        # One row of such a conversion would leave half of the narrower side's vector empty.
-        self.joins_rows = changes_size and not self.unpacks and self.varying == list(self.dtypes) == ["a"]
+        self.source_bits, self.dst_bits = bits_of(loop.source), bits_of(loop.dst)
+        self.strip_length = STRIP_BITS // max(self.source_bits, self.dst_bits)
         self.buffers_rows = not self.takes_steps and not loop.tabulated
-        narrowest = min(32 if each == "float16" else bits_of(each) for each in (loop.source, loop.dst))
-        self.lanes = (LANES_WITH_HALVES if "float16" in (loop.source, loop.dst) else LANES)[narrowest]
-        # The narrower side of a step goes through a local array, which the other side cannot alias.
-        self.widens = bits_of(loop.source) < bits_of(loop.dst) and loop.dst != "float16"
-        self.packs = (loop.source, loop.dst) in PACKED_PAIRS
         self.formula_type = self.value_type("uint32" if self.packs and is_integer(loop.dst) else loop.dst)
-        self.result_type = "uint32_t" if self.packs else stored_type(loop.dst)
-        if loop.dst == "float16":
-            self.result_type = self.formula_type
+
+    @property
+    def takes_steps(self) -> bool:
+        """A loop that converts, or works on vectors, takes steps of a fixed number of lanes."""
+        converts = self.loop.source not in (self.loop.dst, "int64") or self.loop.dst == "float16"
+        return (converts or self.loop.on_vectors) and not self.loop.tabulated
+
+    @property
+    def lanes(self) -> str:
+        """A step fills vectors of its narrowest type."""
+        dtypes = self.loop.source, self.loop.dst
+        narrowest = min(32 if each == "float16" else bits_of(each) for each in dtypes)
+        return (LANES_WITH_HALVES if "float16" in dtypes else LANES)[narrowest]
+
+    @property
+    def widens(self) -> bool:
+        """The narrower side of a step goes through a local array, which the other side cannot alias."""
+        return self.source_bits < self.dst_bits and self.loop.dst != "float16"
+
+    @property
+    def staged(self) -> list[str]:
+        """A step reads these arguments from local arrays."""
+        return self.halves or (["a"] if self.widens or self.loop.on_vectors else [])
+
+    @property
+    def staged_type(self) -> str:
+        if self.halves or self.loop.on_vectors:
+            return self.value_type("float32")
+        return "int32_t" if self.unpacks else stored_type(self.loop.source)
+
+    @property
+    def unpacks(self) -> bool:
+        """Bytes become words before the formula gets them, so that it computes in whole vectors."""
+        return self.loop.source == "int8" and self.dst_bits == 32
+
+    @property
+    def packs(self) -> bool:
+        """Results that are computed as words are packed afterwards, or a strip's few would get narrow vectors."""
+        in_words = self.source_bits == 32 or not is_integer(self.loop.source) or self.loop.dst == "bfloat16"
+        is_narrow = self.dst_bits < 32 and self.loop.dst != "float16"
+        return self.takes_steps and in_words and is_narrow and not self.widens
+
+    @property
+    def has_strip(self) -> bool:
+        if (self.source_bits, self.loop.dst) == (8, "float16"):
+            return False  # It would stall on loading a vector that it has just stored in halves.
+        # Strips take long to compile. A rarer rounding mode gets one only if even a single fractal layout needs it.
+        is_rare = "rounding." in self.loop.formula and "RINT" not in self.loop.formula
+        return not is_rare or self.source_bits != self.dst_bits
+
+    @property
+    def joins_rows(self) -> bool:
+        """A strip takes two rows at once where one would leave half of a vector empty."""
+        is_short = self.source_bits != self.dst_bits or (self.loop.on_vectors and self.dst_bits == 32)
+        is_unary = self.varying == list(self.dtypes) == ["a"]
+        return self.takes_steps and is_short and is_unary and not self.unpacks
 
     def value_type(self, dtype: str) -> str:
         """Returns the C type that the formula takes or gives a dtype in."""
@@ -75,15 +111,11 @@ class Spelling:
 
     def read(self, argument: str, index: str) -> str:
         if argument in self.halves:
-            return f"wide_{argument}[lane]"
-        if argument == "old" and self.widens:
-            return f"out[{index}]"
+            return f"own_{argument}[lane]"
         widen = {"float16": "widen_half", "bfloat16": "widen_bfloat"}.get(self.dtypes[argument], "")
-        return (
-            f"{widen}(own_{argument}[lane])"
-            if self.widens and argument in self.varying
-            else f"{widen}({argument}[{index}])"
-        )
+        if argument in self.staged:
+            return f"{widen}(own_{argument}[lane])"
+        return f"out[{index}]" if argument == "old" and self.widens else f"{widen}({argument}[{index}])"
 
     def call(self, element: str) -> str:
         """Returns a call of the formula. `element` has {} for the name of an argument that varies."""
