@@ -202,7 +202,7 @@ cdef void compute_buffered(const Walk* walk, char** corners, int64_t n, bint str
     while to < end:
         size = min(<int64_t>(end - to), <int64_t>(BUFFERED_BYTES - <uintptr_t>to % CACHE_LINE))
         for k in range(1, walk.operand_count):
-            runs[k] = corners[k] + (to - corners[0] >> item_bits) * walk.axes[0].stride[k]
+            runs[k] = corners[k] + ((to - corners[0]) >> item_bits) * walk.axes[0].stride[k]
         if walk.updates:
             memcpy(buffer, to, size)
         elif not streams:
