@@ -44,6 +44,11 @@ cdef inline float whole_below(float x) noexcept nogil:
     return nearest - <float>1 if nearest > x else nearest
 
 
+cdef inline float pushed_by_half(float x) noexcept nogil:
+    """Returns what truncates to x rounded, ties away from zero. Adding 1/2 would carry the float below it up to 1."""
+    return x + copysignf(bits_float(float_bits(0.5) - 1), x)
+
+
 cdef inline float whole_by(float x, Mode mode) noexcept nogil:
     """Rounds to a whole number. A zero has the sign of x."""
     if mode == RINT:
@@ -52,14 +57,19 @@ cdef inline float whole_by(float x, Mode mode) noexcept nogil:
         return whole_below(x)
     if mode == CEIL:
         return -whole_below(-x)
-    if mode == TRUNC and CANNOPS_HAS_FMA:
+    if mode == ROUND:
+        x = pushed_by_half(x)
+    if mode != ODD and CANNOPS_HAS_FMA:
         return truncf(x)
-    # Adding 1/2 itself would carry the greatest float below 1/2 up to 1.
-    cdef float size = fabsf(x), under_half = bits_float(float_bits(0.5) - 1)
-    cdef float whole = whole_below(size + under_half if mode == ROUND else size)
+    cdef float size = fabsf(x), whole = whole_below(size)
     if mode == ODD:
         whole = <float>2 * whole_below(whole * <float>0.5) + <float>1 if size > whole else whole
     return copysignf(whole, x)
+
+
+cdef inline float ready_to_cast(float x, Mode mode) noexcept nogil:
+    """Returns what a cast to an integer, which truncates, turns into whole_by(x, mode)."""
+    return x if mode == TRUNC else pushed_by_half(x) if mode == ROUND else whole_by(x, mode)
 
 
 cdef inline float_word rounded_bits(float_word bits, int dropped_bits, Mode mode) noexcept nogil:
@@ -137,14 +147,14 @@ cdef inline int64_t least(Kind kind) noexcept nogil:
     return ~greatest(kind) if is_signed(kind) else 0
 
 
-cdef inline int64_t to_int64(float whole) noexcept nogil:
-    """Converts in three parts, each exact, for only AVX-512 has that conversion to more than int32."""
+cdef inline int64_t to_int64(float x) noexcept nogil:
+    """Truncates in three parts, for only AVX-512 has that conversion to more than int32. Each remainder is exact."""
     if VECTOR_BYTES == 64:
-        return <int64_t>whole
-    cdef int32_t high = <int32_t>(whole * <float>two_to(-32))
-    whole -= <float>high * <float>two_to(32)
-    cdef int32_t middle = <int32_t>(whole * <float>two_to(-16))
-    cdef int32_t low = <int32_t>(whole - <float>middle * <float>two_to(16))
+        return <int64_t>x
+    cdef int32_t high = <int32_t>(x * <float>two_to(-32))
+    x -= <float>high * <float>two_to(32)
+    cdef int32_t middle = <int32_t>(x * <float>two_to(-16))
+    cdef int32_t low = <int32_t>(x - <float>middle * <float>two_to(16))
     return <int64_t>((<uint64_t><int64_t>high << 32) + (<uint64_t><int64_t>middle << 16) + <uint64_t><int64_t>low)
 
 
@@ -154,12 +164,12 @@ cdef inline int64_t float_to_integer(float x, Kind kind, Mode mode, bint saturat
     cdef float beyond = <float>two_to(precision(bounded)), rounder = <float>(1.5 * two_to(FLOAT_PRECISION - 1))
     if precision(bounded) < FLOAT_PRECISION:
         x = clamped(selected(x == x, x, 0), <float>least(bounded), <float>greatest(bounded))
-        return float_bits(x + rounder) if mode == RINT else <int32_t>whole_by(x, mode)
+        return float_bits(x + rounder) if mode == RINT else <int32_t>ready_to_cast(x, mode)
     # No float is the greatest integer. So what is beyond it becomes 0 at first, as NaN does.
-    cdef float whole = whole_by(selected(x < beyond, bits_float(min(float_bits(x), float_bits(-beyond))), 0), mode)
+    cdef float within = selected(x < beyond, bits_float(min(float_bits(x), float_bits(-beyond))), 0)
     if kind == I64:
-        return to_int64(whole) | -<int64_t>(x >= beyond) & greatest(I64)
-    cdef int32_t fitting = <int32_t>whole
+        return to_int64(ready_to_cast(within, mode)) | -<int64_t>(x >= beyond) & greatest(I64)
+    cdef int32_t fitting = <int32_t>ready_to_cast(within, mode)
     return <int32_t>greatest(I32) if x >= beyond else fitting
 
 
