@@ -21,6 +21,7 @@ from cannops import _ext
 ROUNDS = 6  # This is the least. Quick cases get more, since a shared machine has slow spells.
 CASE_SECONDS = 2.5
 BURST_SECONDS = 0.015
+WAKING_SECONDS = 0.06  # Waking the threads shows in a shorter call, so that is always timed again.
 HOPELESS = 2.5  # A peer so many times slower than another framework is timed in the first round only.
 NAP_SECONDS = 0.005
 MOST_NAPS = 40
@@ -39,7 +40,7 @@ def best_of_burst(call: contests.Call) -> float:
     wait_for_idle_threads()
     once = timeit.timeit(call, number=1)
     calls = max(1, int(2e-4 / once))
-    repeats = min(int(BURST_SECONDS / (once * calls)), 200)
+    repeats = min(max(int(BURST_SECONDS / (once * calls)), int(once < WAKING_SECONDS)), 200)
     return min([once, *(timeit.timeit(call, number=calls) / calls for _ in range(repeats))])
 
 
