@@ -3,7 +3,7 @@
 from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport (
-    CANNOPS_HAS_FMA, bits_double, bits_float, double_bits, float_bits, fused_double, fused_float, leading_zeros,
+    CANNOPS_HAS_FMA, bits_double, bits_float, double_bits, float_bits, fused_double, leading_zeros,
 )
 
 cdef enum Kind:  # An element's type. An integer's number is 2 * log2(item size), plus 1 if it is signed.
@@ -69,14 +69,9 @@ cdef inline double two_to(int64_t exponent) noexcept nogil:
     return bits_double(<uint64_t>(exponent + 1023) << 52)
 
 
-cdef inline real multiply_add(real a, real b, real c) noexcept nogil:
+cdef inline double multiply_add(double a, double b, double c) noexcept nogil:
     """Returns a * b + c, fused where that is one instruction. Callers must be right either way."""
-    if not CANNOPS_HAS_FMA:
-        return a * b + c
-    if real is float:
-        return fused_float(a, b, c)
-    else:
-        return fused_double(a, b, c)
+    return fused_double(a, b, c) if CANNOPS_HAS_FMA else a * b + c
 
 
 cdef inline double round_to_multiple(double x, int exponent) noexcept nogil:

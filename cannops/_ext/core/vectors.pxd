@@ -76,6 +76,21 @@ cdef inline vreal multiply_add_lanes(vreal a, vreal b, vreal c) noexcept nogil:
         return multiply_add_doubles(a, b, c)
 
 
+cdef inline vreal ln2_head(const vreal* _type) noexcept nogil:
+    """Returns so few bits of ln(2) that their product with any exponent is exact."""
+    return vector_of(_type, 0.693145751953125 if vreal is vfloat else 0.6931471803691238)
+
+
+cdef inline vreal ln2_tail(const vreal* _type) noexcept nogil:
+    """Returns the rest of ln(2)."""
+    return vector_of(_type, 1.4286068203094173e-06 if vreal is vfloat else 1.9082149292705877e-10)
+
+
+cdef inline vreal less_ln2_times(vreal x, vreal n) noexcept nogil:
+    """Returns x - n ln(2), for a whole n that is near x / ln(2)."""
+    return multiply_add_lanes(n, -ln2_tail(&x), multiply_add_lanes(n, -ln2_head(&x), x))
+
+
 cdef inline vreal magnitudes_of(vreal x) noexcept nogil:
     if vreal is vfloat:
         return view_floats(view_uint32(x) & <uint32_t>INT32_MAX)

@@ -24,8 +24,8 @@ from cannops._ext.core.operands cimport kind_of
 from cannops._ext.core.overlap cimport apart_from
 from cannops._ext.core.threads cimport team_size
 from cannops._ext.core.vectors cimport (
-    VECTOR_BYTES, clamped_doubles, clamped_floats, doubles_of, floats_of, multiply_add_lanes, rough_reciprocal,
-    vdouble, vector_of, vfloat, view_doubles, view_floats, view_uint32, view_uint64, vreal,
+    VECTOR_BYTES, clamped_doubles, clamped_floats, doubles_of, floats_of, less_ln2_times, multiply_add_lanes,
+    rough_reciprocal, vdouble, vector_of, vfloat, view_doubles, view_floats, view_uint32, view_uint64, vreal,
 )
 from cannops._ext.core.walk cimport Walk, add_array_axes, run_walk, start_walk, walk_length
 from cannops._ext.sigmoid.integers cimport SATURATED, clamp_integer_kind
@@ -75,8 +75,6 @@ cdef inline always_inlined sigmoid_step(const vreal* _type, const char* source, 
     cdef vreal c = vector_of(_type, two_to(scale)), log2_e = vector_of(_type, 1.4426950408889634)
     # Adding it leaves the biased exponent of t in the low bits.
     cdef vreal rounder = vector_of(_type, scale + (1.5 * two_to(23) + 127 if single else 1.5 * two_to(52) + 1023))
-    cdef vreal ln2_head = vector_of(_type, 0.693145751953125 if single else 0.6931471803691238)  # n times it is exact.
-    cdef vreal ln2_tail = vector_of(_type, 1.4286068203094173e-06 if single else 1.9082149292705877e-10)
     for k in range(IN_FLIGHT):
         memcpy(&loaded, source + k * VECTOR_BYTES, VECTOR_BYTES)
         if vreal is vfloat:  # Beyond these bounds the result is 0 or 1.
@@ -90,7 +88,7 @@ cdef inline always_inlined sigmoid_step(const vreal* _type, const char* source, 
             t[k] = view_floats(view_uint32(shifted) << 23)
         else:
             t[k] = view_doubles(view_uint64(shifted) << 52)
-        r[k] = multiply_add_lanes(n, -ln2_tail, multiply_add_lanes(n, -ln2_head, -x[k]))
+        r[k] = less_ln2_times(-x[k], n)
         series[k] = vector_of(_type, coefficient(single, 0))
     for term in range(1, <int>FLOAT_TERMS if single else <int>DOUBLE_TERMS):
         for k in range(IN_FLIGHT):

@@ -27,7 +27,7 @@ class Instruction(NamedTuple):
     wraps: bool = False  # Signed integers give the bits that unsigned ones do, and so share their loops.
     divides: bool = False  # The last operand is a divisor, so an integer one must not be zero.
     on_bits: str = ""  # A quicker formula for the bits of 16-bit floats.
-    on_vectors: str = ""  # The formula for float16, on whole vectors of floats. It may call vectors.pxd.
+    for_halves: str = ""  # The formula for float16, on whole vectors of floats. It may call vectors.pxd.
     # The formula is one of series.pxd, on whole vectors. It gets the widest, and 16-bit floats read a table of it.
     is_series: bool = False
     start: str = ""  # What a reduction starts from: "zero", or the "least" or "greatest" value.
@@ -131,7 +131,7 @@ INSTRUCTIONS = (
         "formulas.multiply_add_once(a, b, old, kind)",
         references.multiply_add,
         "out.add_(a, alpha=b)",
-        on_vectors="vectors.odd_multiply_add(a, b, old)",
+        for_halves="vectors.odd_multiply_add(a, b, old)",
     ),
     _copy("texpands", forms.FILL, ALL, torch="out.fill_(a)"),
     Instruction(

@@ -66,8 +66,9 @@ def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> L
     # Widening and narrowing take longer than memory does, so these loops get the widest vectors.
     if dst in SHORT_FLOATS and not tabulated:
         part = "short_floats"
-    formula = (source == dst == "float16" and row.on_vectors) or row.formula
-    on_vectors = row.is_series or formula == row.on_vectors
+    has_own_formula = source == dst == "float16" and bool(row.for_halves)
+    formula = row.for_halves if has_own_formula else row.formula
+    on_vectors = has_own_formula or row.is_series
     return Loop(part, formula, source, dst, operands, repeats, row.form.reads_dst, tabulated, on_vectors)
 
 
