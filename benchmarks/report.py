@@ -103,7 +103,7 @@ def tally(results: list[Result]) -> str:
 def line(result: Result) -> str:
     text = cells(result)
     title = f"{result.case.group}: {text.pop('case')}"
-    return f"{title:52}" + "  ".join(f"{name} {cell}" for name, cell in text.items() if cell)
+    return f"{title:50}  " + "  ".join(f"{name} {cell}" for name, cell in text.items() if cell)
 
 
 def table(rows: list[dict[str, str]]) -> str:
