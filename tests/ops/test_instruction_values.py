@@ -67,7 +67,8 @@ def test_every_16_bit_float_through_each_unary_instruction(name, dtype):
     edges = np.isin(PATTERNS & 0x7FFF, np.array([0, INF], dtype).view("u2"))
     assert_same(actual[edges], expected[edges])
     # Only near ties are rounded twice.
-    assert np.count_nonzero((actual != expected) & ~np.isnan(expected)) <= 8
+    numbers = ~np.isnan(expected)
+    assert np.count_nonzero(actual[numbers] != expected[numbers]) <= 8
 
 
 @pytest.mark.parametrize("name", ["texp", "tlog", "tsqrt", "trsqrt", "trecip"])
