@@ -237,16 +237,16 @@ def check_magnitudes(x: Array, name: str) -> None:
 
 def _numbers_with_common_factors(operand: Operand, rng: "Generator") -> Array:
     """Returns numbers of every magnitude that share small factors. Most pairs of uniform ones have gcd 1."""
-    dtype, shape = operand.dtype, operand.shape
+    dtype, count = operand.dtype, operand.size
     largest = min(int(float(samples.finfo(dtype).max)), 2**62) if dtype in FLOATS else np.iinfo(dtype).max
-    factor = rng.choice(_COMMON_FACTORS, shape)
+    factor = rng.choice(_COMMON_FACTORS, count)
     cofactor = rng.integers(0, largest // factor, endpoint=True)
-    cofactor >>= rng.integers(0, largest.bit_length() - _FACTOR_BITS, shape)
-    numbers = factor * cofactor * (1 if dtype.kind == "u" else rng.choice([-1, 1], shape))
+    cofactor >>= rng.integers(0, largest.bit_length() - _FACTOR_BITS, count)
+    numbers = factor * cofactor * (1 if dtype.kind == "u" else rng.choice([-1, 1], count))
     if dtype in FLOATS:
         # Half of the floats get a fraction, which the kernel must truncate.
-        numbers = numbers + np.sign(numbers) * rng.choice([0, 0.75], shape)
-    return np.array(numbers).astype(dtype)
+        numbers = numbers + np.sign(numbers) * rng.choice([0, 0.75], count)
+    return samples.shaped_as(operand, numbers)
 
 
 def _edge_values(dtype: DType) -> Array:

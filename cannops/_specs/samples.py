@@ -49,18 +49,24 @@ def modest_inputs(operands: Sequence[Operand], rng: "Generator") -> list[Array]:
 
     Few operators are undefined on those, and their sums do not cancel.
     """
-    return [np.array(_modest_values(shape, dtype, rng)).astype(dtype) for _, shape, dtype in operands]
+    return [shaped_as(each, _modest_values(each, rng)) for each in operands]
 
 
-def _modest_values(shape: tuple[int, ...], dtype: DType, rng: "Generator") -> Array:
-    if dtype in FLOATS:
-        return rng.uniform(1, 2, shape)
-    return rng.integers(0, 2, shape) if dtype.kind == "b" else rng.integers(1, 10, shape)
+def shaped_as(operand: Operand, values: Array) -> Array:
+    """Narrows flat values before it shapes them, for an empty operand's other axes may be too long for wide ones."""
+    return values.astype(operand.dtype, copy=False).reshape(operand.shape)
+
+
+def _modest_values(operand: Operand, rng: "Generator") -> Array:
+    if operand.dtype in FLOATS:
+        return rng.uniform(1, 2, operand.size)
+    low, high = (0, 1) if operand.dtype.kind == "b" else (1, 9)
+    return rng.integers(low, high, operand.size, endpoint=True)
 
 
 def _random(operand: Operand, rng: "Generator") -> Array:
     if operand.dtype in FLOATS:
-        return np.array(rng.normal(0, 4, operand.shape)).astype(operand.dtype)
+        return shaped_as(operand, rng.normal(0, 4, operand.size))
     low, high = (0, 1) if operand.dtype.kind == "b" else edge_values(operand.dtype)[:2]
     return np.array(rng.integers(low, high, operand.shape, operand.dtype, endpoint=True))
 

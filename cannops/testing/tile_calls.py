@@ -142,7 +142,7 @@ class TileCall:
         """Returns inputs that test the instruction well, and on which every right kernel agrees."""
         if self.row.start == "zero" or self.row.form in forms.PRODUCTS:
             return [
-                rng.integers(-_ADDENDS, _ADDENDS, each.shape, endpoint=True).astype(each.dtype)
+                samples.shaped_as(each, rng.integers(-_ADDENDS, _ADDENDS, each.size, endpoint=True))
                 if each.dtype in FLOATS
                 else samples.elementwise_inputs([each], rng)[0]
                 for each in operands
@@ -153,7 +153,9 @@ class TileCall:
         if self.row.divides and "scalar" not in self.row.form.options and arrays[-1].dtype not in FLOATS:
             # Divisors of all sizes give quotients of all sizes. The least integer over -1 stays among them.
             divisors = arrays[-1]
-            divisors >>= rng.integers(0, 8 * divisors.itemsize, divisors.shape).astype(divisors.dtype)
+            divisors >>= samples.shaped_as(
+                operands[-1], rng.integers(0, 8 * divisors.itemsize, divisors.size)
+            )
             divisors[divisors == 0] = 1
         return arrays
 

@@ -1,5 +1,6 @@
 """Test cases for a user's own operator: a golden function, given inputs, several outputs and file names."""
 
+import dataclasses
 import json
 import os
 import shutil
@@ -130,6 +131,15 @@ def test_a_bad_function_is_explained_and_writes_nothing(cli, source, cause):
 )
 def test_bad_arguments(cli, arguments, cause):
     assert cause in cli.error(f"case affine.json {arguments} -o case")
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("bool", 2**62), ("int8", 2**62), ("float16", 2**61)])
+def test_an_empty_input_may_have_axes_too_long_for_wider_numbers(cli, dtype, length):
+    operands = {"inputs": [Operand("x", (0, length), dtype)], "outputs": [Operand("y", (), "int64")]}
+    dataclasses.replace(affine_plan(), **operands).save("empty.json")
+    Path("width.py").write_text("def f(x): return x.shape[1]")
+    cli.ok("case empty.json --golden width.py:f -o case")
+    assert np.fromfile("case/golden.bin", np.int64).tolist() == [length]
 
 
 def test_the_script_imports_its_neighbours_and_takes_given_inputs(cli):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from cannops._base.dtypes import as_dtype
 from cannops._ext.tiles.instructions import BY_NAME, INSTRUCTIONS
 from cannops.testing.cases import Case
 from oracles import assert_same
@@ -32,6 +33,17 @@ def test_a_case_holds_the_references_result_and_runs(cli, row):
         assert_same(actual, row.expected(*matrices, *options), row.ulps)
         (~golden.view("u1")).tofile("case/output.bin")
         assert cli("compare case").status == 1
+
+
+@pytest.mark.parametrize("row", INSTRUCTIONS, ids=BY_NAME)
+def test_an_empty_batch_may_have_axes_too_long_for_wider_numbers(cli, row):
+    for source, dst in row.pairs[0], row.pairs[-1]:
+        widest = max(as_dtype(each, "dtype").itemsize for each in (source, dst))
+        shape = f"0,{2**52 // widest},32,32"
+        option = f"--dst-dtype {dst}" if source != dst else ""
+        cli.ok(f"case {row.name} --shape {shape} --dtype {source} {option} -o case --force")
+        cli.ok("run case")
+        assert Path("case/golden.bin").read_bytes() == Path("case/output.bin").read_bytes() == b""
 
 
 def test_the_options_are_kept_and_obeyed(cli):
