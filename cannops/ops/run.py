@@ -10,7 +10,7 @@ from cannops._base.arrays.labels import check_labels
 from cannops._base.arrays.tensors import tensor_with_copy_of
 from cannops._base.dtypes import Array
 from cannops._base.literals import as_array_of
-from cannops._base.memory import allocate
+from cannops._base.memory import allocate, is_addressable
 from cannops._ext.calls.call import Call
 from cannops._specs import spec_of
 from cannops._specs.spec import Compute, KernelSpec
@@ -65,8 +65,13 @@ def _outputs(
         outputs = tuple(allocate(shape, dtype, zeroed=True) for _, shape, dtype in plan.outputs)
         spec.replay(plan, arrays, outputs, compute)
     if spec.takes_any_shape:
-        outputs = tuple(y.reshape(given[0].shape) if y.size == given[0].size else y for y in outputs)
+        outputs = tuple(_shaped_like(given[0], y) for y in outputs)
     return outputs
+
+
+def _shaped_like(x: Array, y: Array) -> Array:
+    """Returns y in the shape of x, if it can take that shape."""
+    return y.reshape(x.shape) if y.size == x.size and is_addressable(x.shape, y.dtype) else y
 
 
 def _on_device(npu: Device, spec: KernelSpec, plan: LaunchPlan, inputs: Sequence[Array]) -> tuple[Array, ...]:

@@ -205,6 +205,14 @@ def test_a_row_key_on_a_one_row_plan_is_refused():
         cannops.run(plan, [[8]], [1], [9], 2)
 
 
+def test_an_empty_output_keeps_its_shape_if_the_inputs_is_too_long_for_it():
+    idle = type(ELEWISE.tiling)(block_num=1, n_buffer_num=1)
+    inputs, outputs = [("x", 0, "int8")], [("narrow", 0, "int8"), ("wide", 0, "int64")]
+    plan = dataclasses.replace(ELEWISE, tiling=idle, block_dim=1, inputs=inputs, outputs=outputs)
+    narrow, wide = cannops.run(plan, np.empty((0, 2**62), "int8"), compute=lambda x: (x, x))
+    assert (narrow.shape, wide.shape) == ((0, 2**62), (0,))
+
+
 def test_compute_sees_the_devices_tiles_in_order():
     plan = plan_elewise(2000, ["int32"], ["int32", "bool"], soc=A2)
     tiles = []
