@@ -170,8 +170,9 @@ def _shares(plan: LaunchPlan) -> list[Share]:
     param = plan.tiling
     if any(param._block_problems(0)):  # These rules fail on every core alike.
         return []
-    ranges = enumerate(map(param.block_range, range(min(plan.block_dim, param.block_num))))
-    return [Share(core, start, start + count, param.tiled_cnt) for core, (start, count) in ranges if count]
+    ranges = enumerate(param._block_ranges(range(min(plan.block_dim, param.block_num))))
+    tile_length = param.tiled_cnt
+    return [Share(core, start, start + count, tile_length) for core, (start, count) in ranges if count]
 
 
 def _check_tile_fits(tile: int, bytes_per_element: int, chip: Soc, field: str) -> None:

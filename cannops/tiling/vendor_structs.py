@@ -1,7 +1,7 @@
 """The three tiling structs of the vendor's kernels, each with the rules that its fields obey."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from cannops._base.dtypes import INT32_MAX, UINT32_MAX
 from cannops._base.errors import TilingError
@@ -116,14 +116,7 @@ class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num":
         """
         block = checked_int(block, "block")
         self.check_block(block)
-        start = (block * self.num_per_block + min(block, self.tail_block_cnt)) * self.tiled_cnt
-        count = (self.num_per_block + (block < self.tail_block_cnt)) * self.tiled_cnt
-        if block == self.block_num - 1:
-            count += self.tail_elem_cnt
-        if start + count > UINT32_MAX:
-            rule = f"core {block} would then end at element {start + count}, and the kernel counts in 32 bits"
-            raise broken_rule("num_per_block", self.num_per_block, rule)
-        return start, count
+        return next(self._block_ranges([block]))
 
     def dump(self) -> str:
         """Returns the seven lines that a debug build of the kernel prints, for comparison with a device log.
@@ -141,6 +134,18 @@ class EleWiseParam(Struct, **c_layout(ELEWISE_LAYOUT), defaults={"n_buffer_num":
             f"Param: totalCnt = {self.total_cnt}",
         )
         return "".join(f"[INFO]: [ATVC][EleWise] {line}\n" for line in lines)
+
+    def _block_ranges(self, blocks: Iterable[int]) -> Iterator[tuple[int, int]]:
+        """Reads each field once, for a launch may have 65,535 cores."""
+        tile, tiles_each, longer_blocks = self.tiled_cnt, self.num_per_block, self.tail_block_cnt
+        last_block, tail = self.block_num - 1, self.tail_elem_cnt
+        for block in blocks:
+            start = (block * tiles_each + min(block, longer_blocks)) * tile
+            count = (tiles_each + (block < longer_blocks)) * tile + (tail if block == last_block else 0)
+            if (end := start + count) > UINT32_MAX:
+                rule = f"core {block} would then end at element {end}, and the kernel counts in 32 bits"
+                raise broken_rule("num_per_block", tiles_each, rule)
+            yield start, count
 
     def _block_problems(self, block: int) -> Iterator[TilingError]:
         if self.block_num <= block:
