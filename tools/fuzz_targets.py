@@ -114,7 +114,12 @@ def fuzz_plan(data: bytes) -> None:
         plan = LaunchPlan.from_json(data)
     if plan is None:
         return
-    assert LaunchPlan.from_json(plan.to_json()) == plan
+    try:
+        saved = plan.to_json()
+    except TilingError as error:  # Short arrays are saved at their full length, which may pass the limit.
+        assert "larger than 1 MiB" in str(error)
+    else:
+        assert LaunchPlan.from_json(saved) == plan
     with may_raise(TilingError):
         plan.tiling.check()
     if not is_small(*plan.inputs, *plan.outputs):
