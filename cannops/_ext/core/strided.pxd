@@ -212,9 +212,12 @@ cdef inline int64_t inner_loop_cost(CopyAxis axis) noexcept nogil:
 cdef inline void copy_block(char* to, const char* source, int64_t item, CopyAxis* axes, int rank) noexcept nogil:
     """Copies a block. `axes`, which has room for MAX_BLOCK_AXES, is reordered and padded on the way."""
     cdef int k
-    cdef int64_t run = axes[0].length * item if rank > 2 and axes[0].to_stride == axes[0].from_stride == item else 0
-    if <size_t>run in (sizeof(uint64_t), sizeof(Bytes16), sizeof(Bytes32)):
-        item, axes, rank = run, axes + 1, rank - 1  # A fractal's row, or a part of one, moves as one item.
+    cdef int64_t run = axes[0].length * item if rank > 1 and axes[0].to_stride == axes[0].from_stride == item else 0
+    cdef int64_t unit = min(run & -run, <int64_t>sizeof(Bytes32))
+    if item < unit and run <= FEW_ITEMS * unit:  # A short run, such as a fractal's row, moves as a few large items.
+        item, axes[0] = unit, CopyAxis(run // unit, unit, unit)
+        if run == unit:
+            axes, rank = axes + 1, rank - 1
     for k in range(rank, 2):
         axes[k] = CopyAxis(1, 0, 0)
     for k in range(1, rank):
