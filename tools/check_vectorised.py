@@ -49,6 +49,7 @@ HOT_FUNCTIONS = {
     "nibbles": "pack_pairs pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",
     **{family: tile_loops(family.removeprefix("tiles.")) for family in LISTED["TILE_PARTS"]},
+    "tiles.to_float": f"{tile_loops('to_float')} store_bfloats",
     "reductions": " ".join(
         f"{name}_take" for name in TILE_LOOPS.loops_in("reducers").values() if "int64" not in name
     ),

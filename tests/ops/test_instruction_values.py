@@ -120,7 +120,7 @@ def hard_inputs(source, rng):
     ties = [
         power + Fraction(odd * power, 2**bits) for power in powers for bits in (8, 11, 24) for odd in (1, 3)
     ]
-    points = [0, *powers, *ties, 65504, 65520]
+    points = [0, *powers, *ties, 65488, 65496, 65504, 65520, 3 * 2**31, 5 * 2**31]
     if source.kind in "iu":
         points = [sign * int(point) + step for point in points for sign in (1, -1) for step in (-1, 0, 1)]
         return np.unique(np.concatenate([converted(points, source), random_bits(rng, 60, source)]))

@@ -83,6 +83,33 @@ def test_strips_of_odd_and_even_numbers_of_rows(name, rng):
             check(name, tile_of(dst, (dst_order, 512)), *tiles, *options)
 
 
+@pytest.mark.usefixtures("isa")
+@pytest.mark.parametrize("pair", [("float32", "int8"), ("int8", "float32"), ("float32", "float16")], ids=str)
+def test_conversions_with_any_number_of_spare_fractals(pair, threads, rng):
+    """A strip of a conversion is two or four fractals across, and those left over go through buffers."""
+    shapes = [*itertools.product([1, 2, 5, 16], range(8, 80, 8)), (1031, 120)]
+    for shape, (dst_order, order) in itertools.product(
+        shapes, itertools.product(["ND", "NZ", "ZZ"], repeat=2)
+    ):
+        (dst, src), options = sample_call(BY_NAME["tcvt"], pair, shape, rng)
+        check("tcvt", tile_of(dst, (dst_order, 512)), tile_of(src, (order, 512)), *options)
+
+
+@pytest.mark.parametrize(("source", "dtype"), [("f2", "f4"), ("f4", "f2"), ("i1", "f4")])
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_conversion_stays_inside_a_batch_that_overlaps_itself(source, dtype, rows):
+    """The batch's stride ties with that of a row's elements, so either could be taken for the innermost axis."""
+    src = Tile.from_array(np.ones((3, rows, 32), source), "NZ")
+    dst = Tile.from_array(np.zeros((3, rows, 32), dtype), "NZ")
+    size = dst.data.shape[-1]
+    memory, expected = np.zeros((2, 4 * size), dtype)
+    overlapping = np.lib.stride_tricks.sliding_window_view(memory, size, writeable=True)[:3]
+    pto.tcvt(Tile(dst.layout, overlapping, dst.valid), src)
+    for start in range(3):
+        expected[start : start + size][pto.tcvt(dst, src).data[0] == 1] = 1
+    assert_same(memory, expected)
+
+
 def placed(matrix, offset):
     """A row-major tile whose data starts so many elements past a cache line."""
     memory = np.empty(matrix.size + 128, matrix.dtype)

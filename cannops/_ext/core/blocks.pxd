@@ -4,7 +4,7 @@ from libc.stdint cimport INT64_MAX, int64_t
 from libc.stdlib cimport llabs
 
 from cannops._ext.core.convert cimport GROUP
-from cannops._ext.core.machine cimport CACHE_LINE
+from cannops._ext.core.machine cimport CACHE_LINE, trailing_zeros
 from cannops._ext.core.numbers cimport ceil_div
 from cannops._ext.core.strided cimport BLOCK_BYTES, CACHE_WAYS, WIDE_ITEM, cache_sets
 from cannops._ext.core.walk cimport FRACTAL_ROW_BYTES, MAX_OPERANDS, Axis, StripLeaf, Walk, add_axis, walk_length
@@ -14,7 +14,7 @@ cdef enum:
     MAX_RUN = 1 << 14  # Ctrl-C is noticed only between blocks.
     MAX_QUICK_RUN = 1 << 18
     STRIP_ROWS = 64
-    BLOCK_STRIPS = 16  # A block has so many strips of STRIP_ROWS, or more of fewer rows.
+    BLOCK_STRIPS = 16  # A block has so many strips of STRIP_ROWS and one part, or as many bytes of others.
     DEEP_STRIP_ROWS = 512  # A strip that every operand has in one piece of memory may be so long.
     LONG_RUN_BYTES = 2048  # The processor foresees the rest of so long a run.
 
@@ -99,6 +99,49 @@ cdef inline int64_t widest_item(const Walk* walk) noexcept nogil:
     return widest
 
 
+cdef inline int64_t strip_length(const Walk* walk) noexcept nogil:
+    """Returns how many elements make a row of a strip."""
+    return walk.strip_bytes >> trailing_zeros(widest_item(walk))
+
+
+cdef inline int strip_parts(const Walk* walk) noexcept nogil:
+    return walk.strip_bytes // FRACTAL_ROW_BYTES
+
+
+cdef inline int axis_of_parts(const Walk* walk) noexcept nogil:
+    """Returns the axis whose runs, each one part, can be joined into the rows of strips. 0 stands for none."""
+    cdef int k, narrow_operand = 1 if walk.operands[1].item < walk.operands[0].item else 0
+    if walk.joins_parts and runs_are_packed(walk) and walk.axes[0].length * strip_parts(walk) == strip_length(walk):
+        for k in range(1, walk.rank):
+            if walk.axes[k].stride[narrow_operand] == walk.axes[0].length * walk.operands[narrow_operand].item:
+                return k if walk.axes[k].length >= strip_parts(walk) else 0
+    return 0
+
+
+cdef inline int64_t spare_length(const Walk* walk, int axis) noexcept nogil:
+    """Returns how much of the axis of parts, which may be 0, is left after the last whole row of a strip."""
+    cdef int64_t length = walk.axes[axis].length, row = strip_length(walk)
+    if axis:
+        return length % strip_parts(walk)
+    if walk.joins_parts and walk.rank > 1 and row < length < MIN_RUN and length * strip_parts(walk) % row == 0:
+        return length % row if runs_are_packed(walk) else 0
+    return 0
+
+
+cdef inline void join_parts(Walk* walk, int axis) noexcept nogil:
+    """Makes whole rows of strips. The widest operand is then no longer packed along axis 0, as its stride claims."""
+    cdef int k, parts = strip_parts(walk), wide_operand = 1 if walk.operands[1].item > walk.operands[0].item else 0
+    walk.beside = walk.axes[axis].stride[wide_operand]
+    walk.axes[0].length *= parts
+    walk.axes[axis].length //= parts
+    for k in range(walk.operand_count):
+        walk.axes[axis].stride[k] *= parts
+    if walk.axes[axis].length == 1 and walk.rank > 2:
+        walk.rank -= 1
+        for k in range(axis, walk.rank):
+            walk.axes[k] = walk.axes[k + 1]
+
+
 cdef inline bint strips_are_deep(const Walk* walk) noexcept nogil:
     return widest_stride(&walk.axes[2]) <= FRACTAL_ROW_BYTES and walk.axes[2].length > STRIP_ROWS
 
@@ -145,7 +188,7 @@ cdef inline void shape_strips(Walk* walk) noexcept nogil:
     axes[0].extent = axes[0].length
     rows = min(axes[2].length, strip_rows(walk))
     axes[2].extent = min(axes[2].length, <int64_t>DEEP_STRIP_ROWS) if strips_are_deep(walk) else rows
-    strips = BLOCK_STRIPS * STRIP_ROWS // rows
+    strips = BLOCK_STRIPS * STRIP_ROWS // (rows * strip_parts(walk))
     axes[1].extent = min(axes[1].length, strips)
     if walk.rank > 3:
         axes[3].extent = min(axes[3].length, strips // axes[1].extent)
@@ -205,10 +248,12 @@ cdef inline int64_t packed_block_length(const Walk* walk, int threads) noexcept 
 cdef inline void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
     cdef int64_t share, wanted, deepest, capacity, widest = widest_item(walk)
-    cdef int k, axis
+    cdef int k, axis = axis_of_parts(walk)
+    walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
+    if axis:
+        join_parts(walk, axis)
     for k in range(walk.rank):
         axes[k].extent = 1
-    walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
     walk.in_strips = (
         strip_leaf_of(walk) != NULL and not walk.in_place and runs_are_packed(walk)
         and axes[0].length * widest % walk.strip_bytes == 0

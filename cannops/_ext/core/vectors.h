@@ -42,6 +42,8 @@ typedef uint64_t vuint64 __attribute__((vector_size(VECTOR_BYTES)));
 
 /* All ones in the lanes where the comparison holds. */
 #define doubles_below(a, b) ((vuint64)((a) < (b)))
+#define floats_below(a, b) ((vuint32)((a) < (b)))
+#define floats_reach(a, b) ((vuint32)((a) >= (b)))
 #define bytes_equal(a, b) ((vuint8)((a) == (b)))
 
 #define LANE_BY_LANE(type, lane) \
@@ -97,13 +99,18 @@ static inline vfloat odd_multiply_add(vfloat a, vfloat b, vfloat c) {
 #endif
 }
 
-/* These take the lanes of a vuint32 for signed integers. What does not fit one becomes any integer. */
+/* These take the lanes of a vuint32 for signed integers. A float below them all gives the least, NaN gives that or 0,
+ * and a float above them all gives any. */
+#define IF_IT_FITS(whole) (__builtin_fabsf(a[i]) < 0x1p31f ? (int32_t)(whole) : INT32_MIN)
 static inline vfloat integers_to_floats(vuint32 a) { return __builtin_convertvector((vint32)a, vfloat); }
 static inline vuint32 floats_to_integers(vfloat a) {
-    BY_LEVEL(vuint32, X86(cvtps_epi32)(a), vcvtnq_s32_f32(a), (uint32_t)__builtin_llrintf(a[i]));
+    BY_LEVEL(vuint32, X86(cvtps_epi32)(a), vcvtnq_s32_f32(a), IF_IT_FITS(__builtin_rintf(a[i])));
+}
+static inline vuint32 truncated_to_integers(vfloat a) {
+    BY_LEVEL(vuint32, X86(cvttps_epi32)(a), vcvtq_s32_f32(a), IF_IT_FITS(a[i]));
 }
 
-/* A NaN in x comes through. The bounds are not NaN or zero. */
+/* A NaN in x comes through. The bounds are not NaN, and at a bound of zero the result may have either sign. */
 static inline vfloat clamped_floats(vfloat x, vfloat low, vfloat high) {
     BY_LEVEL(vfloat, X86(min_ps)(high, X86(max_ps)(low, x)), vminq_f32(high, vmaxq_f32(low, x)),
              x[i] < low[i] ? low[i] : x[i] > high[i] ? high[i] : x[i]);
@@ -194,69 +201,6 @@ static inline vrow zipped(vrow a, vrow b, int item, int upper) {
     if (item == 1) return (vrow)ZIP(8, uint8x16_t);
     if (item == 2) return (vrow)ZIP(16, uint16x8_t);
     return item == 4 ? (vrow)ZIP(32, uint32x4_t) : (vrow)ZIP(64, uint64x2_t);
-}
-
-/* Puts two rows of 16 or 32 bytes side by side. A vector that was stored in halves would be slow to load. */
-static inline void join_rows(void *to, const char *first, const char *second, int row_bytes) {
-#if defined(__AVX2__)
-    if (2 * row_bytes == sizeof(__m256i)) {
-        _mm256_storeu_si256((__m256i *)to, _mm256_loadu2_m128i((const __m128i *)second, (const __m128i *)first));
-        return;
-    }
-#endif
-#if defined(__AVX512BW__)
-    __m512i lower = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)first));
-    _mm512_storeu_si512(to, _mm512_inserti64x4(lower, _mm256_loadu_si256((const __m256i *)second), 1));
-#else
-    vuint8 vector;
-    for (int at = 0; at < 2 * row_bytes; at += VECTOR_BYTES) {
-        memcpy(&vector, (at < row_bytes ? first : second) + at % row_bytes, VECTOR_BYTES);
-        memcpy((char *)to + at, &vector, VECTOR_BYTES);
-    }
-#endif
-}
-
-/* Cuts each word to an item of one or two bytes: its lowest, or if `upper` its higher two. On AVX-512, GCC would take
- * a strip's 16 words in narrow vectors, and need three instructions for the higher bytes. */
-static inline void narrow_words(void *to, const uint32_t *words, int count, int item, int upper) {
-#if defined(__AVX512BW__)
-    typedef uint16_t vuint16 __attribute__((vector_size(VECTOR_BYTES)));
-    __m512i kept = (__m512i)LANE_BY_LANE(vuint16, 2 * i + upper), first = _mm512_loadu_si512(words);
-    if (count == 32) {
-        __m512i shorts = _mm512_permutex2var_epi16(first, kept, _mm512_loadu_si512(words + 16));
-        if (item == 1) _mm256_storeu_si256((__m256i *)to, _mm512_cvtepi16_epi8(shorts));
-        else _mm512_storeu_si512(to, shorts);
-        return;
-    }
-    if (count == 16) {
-        if (item == 1) _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8(first));
-        else _mm256_storeu_si256((__m256i *)to, _mm512_castsi512_si256(_mm512_permutexvar_epi16(kept, first)));
-        return;
-    }
-#endif
-    for (int i = 0; i < count; i++) {
-        if (item == 1) ((uint8_t *)to)[i] = (uint8_t)words[i];
-        else ((uint16_t *)to)[i] = (uint16_t)(words[i] >> 16 * upper);
-    }
-}
-
-/* Extends a multiple of eight signed bytes to words. GCC would not take a strip's eight in whole vectors. */
-static inline void widen_bytes(int32_t *to, const int8_t *bytes, int count) {
-#if defined(__AVX2__)
-    if (count == 8) {
-        _mm256_storeu_si256((__m256i *)to, _mm256_cvtepi8_epi32(_mm_loadl_epi64((const __m128i *)bytes)));
-        return;
-    }
-    for (int i = 0; i < count; i++) to[i] = bytes[i];
-#else
-    for (int i = 0; i < count; i += 8) {
-        uint64_t eight;
-        memcpy(&eight, bytes + i, 8);
-        vrow singles = (vrow)(vuint64){eight}, pairs = zipped(singles, singles, 1, 0);
-        vint32 lower = (vint32)zipped(pairs, pairs, 2, 0) >> 24, upper = (vint32)zipped(pairs, pairs, 2, 1) >> 24;
-        memcpy(to + i, &lower, 16), memcpy(to + i + 4, &upper, 16);
-    }
-#endif
 }
 
 static inline int any_bit(vuint64 bits) {

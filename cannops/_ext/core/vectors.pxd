@@ -3,7 +3,7 @@
 # Cython takes each type for the scalar in its lanes, and so lets arithmetic through to the C compiler. Never cast
 # one or test one with `if`, and turn a scalar into a vector with floats_of and its like.
 
-from libc.stdint cimport INT32_MAX, INT64_MAX, int8_t, int32_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT64_MAX, uint8_t, uint16_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport double_bits, float_bits
 
@@ -29,6 +29,8 @@ cdef extern from "vectors.h" nogil:
     vuint64 view_wider "view_uint64"(vuint32 bits)
 
     vuint64 doubles_below(vdouble a, vdouble b)
+    vuint32 floats_below(vfloat a, vfloat b)
+    vuint32 floats_reach(vfloat a, vfloat b)
     vuint8 bytes_equal(vuint8 a, vuint8 b)
 
     vfloat multiply_add_floats(vfloat a, vfloat b, vfloat c)
@@ -38,6 +40,7 @@ cdef extern from "vectors.h" nogil:
     vdouble rounded_doubles(vdouble a)
     vfloat integers_to_floats(vuint32 a)
     vuint32 floats_to_integers(vfloat a)
+    vuint32 truncated_to_integers(vfloat a)
     vfloat clamped_floats(vfloat x, vfloat low, vfloat high)
     vdouble clamped_doubles(vdouble x, vdouble low, vdouble high)
     vfloat scaled_floats(vfloat x, vfloat n)
@@ -50,9 +53,6 @@ cdef extern from "vectors.h" nogil:
     vuint64 sums_of_bytes(vuint8 a)
     vrow row_of_eight(const uint16_t* items)
     vrow zipped(vrow a, vrow b, int item, bint upper)
-    void join_rows(void* to, const char* first, const char* second, int row_bytes)
-    void narrow_words(void* to, const uint32_t* words, int count, int item, bint upper)
-    void widen_bytes(int32_t* to, const int8_t* narrow, int count)
     bint any_bit(vuint64 bits)
 
 ctypedef fused vreal:

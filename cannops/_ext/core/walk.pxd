@@ -15,8 +15,10 @@ cdef enum:
 ctypedef void (*Leaf)(void* context, char** runs, int64_t n, int thread) noexcept nogil
 
 # Computes an even number of `rows`, each a run of the walk's `strip_bytes` in the widest operand. An operand's are its
-# `strides` apart, and the memory that is wanted next lies its `ahead` further on.
-ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil
+# `strides` apart, and the memory that is wanted next lies its `ahead` further on. The widest operand's row is made of
+# parts of FRACTAL_ROW_BYTES, which start `beside` apart.
+ctypedef void (*StripLeaf)(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead,
+                           int64_t beside) noexcept nogil
 
 cdef struct Axis:
     int64_t length
@@ -27,6 +29,7 @@ cdef struct Walk:
     Leaf leaf  # NULL copies operand 1 to operand 0.
     StripLeaf strip_leaf  # It is optional.
     int strip_bytes
+    bint joins_parts  # The strip leaf heeds `beside`. It has two operands, and the narrower's row is in one piece.
     # These are optional too. They take one element of the last operand for a whole run, or for a row of a strip.
     Leaf repeating_leaf
     StripLeaf repeating_strip_leaf
@@ -46,6 +49,7 @@ cdef struct Walk:
     bint repeats  # The repeating leaves are in use.
     bint in_place  # Every block is a few usable runs of every operand, which axis 1 goes down.
     bint in_strips  # Every block is strips, which axis 1 crosses and axis 2 goes down, in layers along axis 3.
+    int64_t beside  # What the strip leaf gets. Unless parts were joined, they follow each other.
     int64_t blocks
     int64_t tasks
 

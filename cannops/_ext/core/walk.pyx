@@ -10,7 +10,8 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from cannops._ext.core.blocks cimport (
-    choose_leaves, coalesce, fold_short_run, shape_blocks, strip_leaf_of, strips_are_deep, widest_item,
+    axis_of_parts, choose_leaves, coalesce, fold_short_run, shape_blocks, spare_length, strip_leaf_of, strip_length,
+    strip_parts, strips_are_deep,
 )
 from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.machine cimport (
@@ -39,10 +40,10 @@ cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint wr
     walk.leaf = leaf
     walk.strip_leaf = walk.repeating_strip_leaf = NULL
     walk.repeating_leaf = NULL
-    walk.strip_bytes = FRACTAL_ROW_BYTES
+    walk.strip_bytes = walk.beside = FRACTAL_ROW_BYTES
     walk.context = context
     walk.writes = writes
-    walk.updates = walk.is_quick = walk.is_cold = walk.streams = walk.repeats = False
+    walk.updates = walk.is_quick = walk.is_cold = walk.streams = walk.joins_parts = walk.repeats = False
     walk.interruptible = True
     walk.tasks_per_thread = TASKS_PER_THREAD
     walk.operand_count = len(arrays)
@@ -126,6 +127,17 @@ cdef void compute_block(const Walk* walk, const int64_t* extents, char** corners
         transfer(walk, 0, extents, corners[0], runs[0], n, True)
 
 
+cdef void compute_strip_row(const Walk* walk, char** runs, int thread) noexcept nogil:
+    """Computes one row of a strip with the plain leaf. Uses `runs` up."""
+    cdef int k, _part, parts = 1 if walk.beside == FRACTAL_ROW_BYTES else strip_parts(walk)
+    cdef int64_t size, n = strip_length(walk) // parts
+    for _part in range(parts):
+        leaf_of(walk)(walk.context, runs, n, thread)
+        for k in range(walk.operand_count):
+            size = n * walk.operands[k].item
+            runs[k] += walk.beside if size == FRACTAL_ROW_BYTES else size
+
+
 cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
     """Computes one layer of a block where it lies.
 
@@ -134,7 +146,7 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
     cdef char* runs[MAX_OPERANDS]
     cdef int64_t ahead[2][MAX_OPERANDS]
     cdef const int64_t* down = &walk.axes[2].stride[0]
-    cdef int64_t across, strip, pair, width = walk.strip_bytes >> trailing_zeros(widest_item(walk))
+    cdef int64_t across, strip, pair, width = strip_length(walk)
     cdef int64_t rows = extents[2] - extents[2] % 2
     cdef StripLeaf strip_leaf = strip_leaf_of(walk)
     cdef bint looks_further = walk.is_cold and not strips_are_deep(walk)
@@ -152,11 +164,11 @@ cdef void compute_strips(const Walk* walk, const int64_t* extents, char** corner
                 for k in range(walk.operand_count):
                     for pair in range(rows >> 1):
                         prefetch_far(runs[k] + ahead[0][k] + ahead[turn][k] + 2 * pair * down[k])
-            strip_leaf(runs, rows, down, ahead[turn])
+            strip_leaf(runs, rows, down, ahead[turn], walk.beside)
             turn ^= 1
             if rows < extents[2]:
                 advance(walk, runs, 2, rows)
-                leaf_of(walk)(walk.context, runs, width, thread)
+                compute_strip_row(walk, runs, thread)
 
 
 cdef void compute_layers(const Walk* walk, const int64_t* extents, char** corners, int thread) noexcept nogil:
@@ -294,6 +306,22 @@ cdef void compute_only_block(const Walk* walk) noexcept:
     leave_ieee_mode(&host_mode)
 
 
+cdef int run_spare_parts(Walk* walk, int threads) except -1:
+    """Computes the last parts, if they are too few to fill a strip's row, and takes them out of the walk."""
+    cdef Walk spare
+    cdef int k, axis = axis_of_parts(walk)
+    cdef int64_t length = spare_length(walk, axis)
+    if not length:
+        return 0
+    copy_walk(&spare, walk)
+    spare.strip_leaf, spare.joins_parts = NULL, False
+    spare.axes[axis].length = length
+    walk.axes[axis].length -= length
+    for k in range(walk.operand_count):
+        spare.operands[k].data += walk.axes[axis].length * walk.axes[axis].stride[k]
+    return run_walk(&spare, threads)
+
+
 cdef int run_walk(Walk* walk, int threads) except -1:
     """Visits every element once, in any order. Uses the walk up. Other Python threads may run meanwhile."""
     cdef int k
@@ -308,6 +336,7 @@ cdef int run_walk(Walk* walk, int threads) except -1:
         return 0
     if not walk.leaf:
         fold_short_run(walk)
+    run_spare_parts(walk, threads)
     shape_blocks(walk, threads)
     walk.blocks = 1
     for k in range(walk.rank):

@@ -35,7 +35,8 @@ cdef void pack_neighbours(void* _context, char** runs, int64_t n, int _thread) n
     pack_pairs(<uint8_t*>runs[0], <const uint16_t*>runs[1], n)
 
 
-cdef void pack_strip(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead) noexcept nogil:
+cdef void pack_strip(char** runs, int64_t rows, const int64_t* strides, const int64_t* ahead,
+                     int64_t _beside) noexcept nogil:
     """Packs rows of a fractal from where they lie.
 
     They go through a buffer, which no source can alias, so the compiler needs no test for overlap.

@@ -8,7 +8,7 @@ from cannops._ext.core.machine cimport CACHE_LINE, CANNOPS_CAN_STREAM, shared_st
 from cannops._ext.core.numbers cimport word
 from cannops._ext.core.pieces cimport add_piece
 from cannops._ext.core.threads cimport team_size
-from cannops._ext.core.walk cimport MAX_OPERANDS, Leaf, Walk, run_walk, start_walk, walk_length
+from cannops._ext.core.walk cimport FRACTAL_ROW_BYTES, MAX_OPERANDS, Leaf, Walk, run_walk, start_walk, walk_length
 from cannops._ext.tiles.loops cimport Loops
 from cannops._ext.tiles.sharing cimport TILE_GRAIN_BYTES, fits_own_caches, tile_tasks_per_thread
 
@@ -53,6 +53,7 @@ cdef void take_up_job(Walk* walk, const Job* job) noexcept:
         walk.streams &= walk.operands[k].data != walk.operands[0].data
     if job.varying:
         walk.strip_leaf = job.varying.strip
+        walk.strip_bytes, walk.joins_parts = job.varying.parts * FRACTAL_ROW_BYTES, job.varying.parts > 1
     if job.repeating:
         walk.repeating_leaf, walk.repeating_strip_leaf = tile_leaf, job.repeating.strip
     if job.scalar:

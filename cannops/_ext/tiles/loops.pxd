@@ -3,14 +3,24 @@
 from libc.stdint cimport int64_t, uint16_t
 from libc.string cimport memcpy
 
-from cannops._ext.core.machine cimport HALF_LANES, always_inlined, widen_half_lanes
+from cannops._ext.core.machine cimport HALF_LANES, always_inlined, prefetch, widen_half_lanes
 from cannops._ext.core.vectors cimport VECTOR_BYTES, vuint8
-from cannops._ext.core.walk cimport StripLeaf
+from cannops._ext.core.walk cimport FRACTAL_ROW_BYTES, StripLeaf
+from cannops._ext.core.widths cimport join_rows, split_rows
 
 cdef extern from *:
     """
     #define flattened __attribute__((flatten)) void
+    #define WITH_HALVES(lanes) (HALF_LANES < (lanes) ? (lanes) : HALF_LANES)
     """
+    # So many items of each size fill a step's whole vectors.
+    enum: BYTE_LANES "VECTOR_BYTES"
+    enum: SHORT_LANES "(VECTOR_BYTES / 2)"
+    enum: WORD_LANES "(VECTOR_BYTES < 32 ? 8 : VECTOR_BYTES / 4)"  # At least a fractal's row.
+    enum: BYTE_HALF_LANES "WITH_HALVES(VECTOR_BYTES)"  # HALF_LANES divides this and the next.
+    enum: SHORT_HALF_LANES "WITH_HALVES(VECTOR_BYTES / 2)"
+    enum: MAX_LANES "WITH_HALVES(VECTOR_BYTES)"  # No step has more.
+
     # As a return type, it inlines all that the function calls, which lets loops vectorise. GCC does not look into a
     # callee that is always_inlined, so one that calls a large formula must be flattened too.
     ctypedef void flattened
@@ -21,6 +31,7 @@ ctypedef void (*RunLoop)(char** runs, int64_t n) noexcept nogil
 cdef struct Loops:
     RunLoop run
     StripLeaf strip  # It may be NULL.
+    int parts  # So many fractal rows of the widest operand make a row of the strip.
 
 
 cdef inline always_inlined copy_vectors(void* to, const void* source, size_t size) noexcept nogil:
@@ -32,6 +43,42 @@ cdef inline always_inlined copy_vectors(void* to, const void* source, size_t siz
     for k in range(size // VECTOR_BYTES):
         memcpy(&vector, <const char*>source + k * VECTOR_BYTES, VECTOR_BYTES)
         memcpy(<char*>to + k * VECTOR_BYTES, &vector, VECTOR_BYTES)
+
+
+cdef inline int64_t part_offset(int part, int64_t down, int64_t beside, int size) noexcept nogil:
+    """Returns where a part of two rows of a strip lies. Between them, they have `size` bytes."""
+    cdef int in_row = size // (2 * FRACTAL_ROW_BYTES)
+    return part // in_row * down + part % in_row * beside
+
+
+cdef inline always_inlined join_two_rows(void* to, const char* rows, int64_t down, int64_t beside,
+                                         int size) noexcept nogil:
+    cdef int k
+    for k in range(size // (2 * FRACTAL_ROW_BYTES)):
+        join_rows(
+            <char*>to + 2 * k * FRACTAL_ROW_BYTES,
+            rows + part_offset(2 * k, down, beside, size),
+            rows + part_offset(2 * k + 1, down, beside, size),
+        )
+
+
+cdef inline always_inlined split_two_rows(const void* joined, char* rows, int64_t down, int64_t beside, int size,
+                                          int piece) noexcept nogil:
+    cdef int k
+    for k in range(size // (2 * FRACTAL_ROW_BYTES)):
+        split_rows(
+            <const char*>joined + 2 * k * FRACTAL_ROW_BYTES,
+            rows + part_offset(2 * k, down, beside, size),
+            rows + part_offset(2 * k + 1, down, beside, size),
+            piece,
+        )
+
+
+cdef inline always_inlined prefetch_two_rows(const char* rows, int64_t down, int64_t beside, int size) noexcept nogil:
+    """Takes the parts from the two rows in turn, which reaches each cache line whether it runs down or across."""
+    cdef int k
+    for k in range(size // (2 * FRACTAL_ROW_BYTES)):
+        prefetch(rows + k % 2 * down + k * beside)
 
 
 cdef inline float widen_half(uint16_t half) noexcept nogil:

@@ -30,6 +30,9 @@ class Loop(NamedTuple):
     reads_dst: bool = False
     tabulated: bool = False
     on_vectors: bool = False  # The formula takes and gives vectors of floats.
+    store: str = (
+        ""  # A call that finishes the formula's floats. It has {} for them, their count, dst's Kind and dst.
+    )
 
     @property
     def address(self) -> tuple[str, str]:
@@ -83,10 +86,13 @@ def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: 
     elif is_integer(dst) and bits_of(dst) >= 32:
         saturate = True
     kinds = ["integer" if is_integer(each) else "float" for each in (source, dst)]
-    formula = row.formula.format(
-        source=kinds[0], dst="whole" if source == dst else kinds[1], mode=mode.upper(), saturate=saturate
-    )
-    return Loop(f"to_{kinds[1]}", formula, source, dst, "a", False)
+    settings = {"mode": mode.upper(), "saturate": saturate}
+    target = "whole" if source == dst else kinds[1]
+    formula = row.formula.format(source=kinds[0], dst=target, **settings)
+    loop = Loop(f"to_{kinds[1]}", formula, source, dst, "a", False)
+    is_narrowed = (kinds[0], target) == ("float", "integer") or (dst in SHORT_FLOATS and bits_of(source) > 8)
+    store = "narrowing.store_step({{}}, {{}}, {{}}, rounding.{mode}, {saturate}, {{}})".format(**settings)
+    return loop._replace(store=store) if is_narrowed else loop
 
 
 def reducer_of(row: Instruction, dtype: str) -> Reducer:

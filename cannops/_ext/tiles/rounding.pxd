@@ -1,23 +1,19 @@
 # Conversions that round the exact value once, by a mode, and then treat the range.
 #
-# `kind`, `mode` and `saturate` are constants wherever these are inlined, so their tests cost nothing. A float comes
-# back as a float32 that the loop's own rounding, to nearest even, turns into the right 16-bit value.
+# `kind`, `mode` and `saturate` are constants wherever these are inlined, so their tests cost nothing. A conversion to
+# a 16-bit float, or from a float to an integer, returns a float32 for narrowing.pxd to finish.
 
 from libc.math cimport INFINITY, NAN, copysignf, fabsf, floorf, rintf, truncf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
 
 from cannops._ext.core.machine cimport CANNOPS_HAS_FMA, bits_double, bits_float, double_bits, float_bits, fused_float
 from cannops._ext.core.numbers cimport (
-    BF16, F16, F32, I32, I64, Kind, integer, is_signed, precision, round_to_odd, two_to,
+    BF16, F16, F32, I64, Kind, integer, is_signed, precision, round_to_odd, two_to,
 )
-from cannops._ext.core.vectors cimport VECTOR_BYTES
+from cannops._ext.core.widths cimport CANNOPS_DIRECTS_HALVES
 
 cdef enum Mode:
     RINT, ROUND, FLOOR, CEIL, TRUNC, ODD
-
-ctypedef fused float_word:
-    uint32_t
-    uint64_t
 
 cdef enum:
     FLOAT_PRECISION = 24
@@ -26,7 +22,15 @@ cdef enum:
     LEAST_HALF_EXPONENT = -14  # This and the next are those of normal numbers.
     LEAST_FLOAT_EXPONENT = -126
     LARGEST_HALF = 65504
-    LARGEST_BFLOAT_BITS = 0x7f7f0000
+    NEARLY_LARGEST_HALF = 65496  # What lies from here to the largest rounds to that, outward or to nearest.
+
+
+cdef inline bint is_directed(Mode mode) noexcept nogil:
+    return mode == FLOOR or mode == CEIL or mode == TRUNC
+
+
+cdef inline bint is_finite(float x) noexcept nogil:
+    return fabsf(x) < <float>INFINITY
 
 
 cdef inline float nearest_whole(float x) noexcept nogil:
@@ -67,15 +71,9 @@ cdef inline float whole_by(float x, Mode mode) noexcept nogil:
     return copysignf(whole, x)
 
 
-cdef inline float ready_to_cast(float x, Mode mode) noexcept nogil:
-    """Returns what a cast to an integer, which truncates, turns into whole_by(x, mode)."""
-    return x if mode == TRUNC else pushed_by_half(x) if mode == ROUND else whole_by(x, mode)
-
-
-cdef inline float_word rounded_bits(float_word bits, int dropped_bits, Mode mode) noexcept nogil:
-    """Rounds the low bits of a float's significand away. A carry moves on into the exponent, as it should."""
-    cdef float_word one = 1, dropped = (one << dropped_bits) - one
-    cdef float_word if_negative = dropped & -(bits >> (8 * sizeof(float_word) - 1))
+cdef inline uint64_t rounded_bits(uint64_t bits, int dropped_bits, Mode mode) noexcept nogil:
+    """Rounds the low bits of a double's significand away. A carry moves on into the exponent, as it should."""
+    cdef uint64_t one = 1, dropped = (one << dropped_bits) - one, if_negative = dropped & -(bits >> 63)
     if mode == RINT:
         bits += (dropped >> 1) + (bits >> dropped_bits & one)
     elif mode == ROUND:
@@ -96,10 +94,6 @@ cdef inline float half_by(float x, Mode mode) noexcept nogil:
     return whole_by(x * bits_float(2 * float_bits(1) - unit), mode) * bits_float(unit)
 
 
-cdef inline float bfloat_by(float x, Mode mode) noexcept nogil:
-    return x if mode == RINT else bits_float(rounded_bits(float_bits(x), FLOAT_PRECISION - precision(BF16), mode))
-
-
 cdef inline float clamped(float x, float low, float high) noexcept nogil:
     """Takes NaN for an infinity. As integers, the positive floats are the greatest signed and the negative unsigned."""
     cdef uint32_t bits = <uint32_t>min(<int32_t>float_bits(x), <int32_t>float_bits(high))
@@ -112,9 +106,30 @@ cdef inline float selected(bint condition, float x, float otherwise) noexcept no
     return bits_float(float_bits(x) & mask | float_bits(otherwise) & ~mask)
 
 
-cdef inline float plain_if_nan(float x, float otherwise) noexcept nogil:
-    """Gives a NaN without low bits, which could carry out of it when it is rounded to bfloat16."""
-    return selected(x == x, otherwise, NAN)
+cdef inline float unless_special(float x, float otherwise) noexcept nogil:
+    """Keeps an Inf, and quiets a NaN so that its upper half shows it.
+
+    A finite x gives `otherwise`. If x is over 2^100 times as large as that, the result may be up to 4 further out.
+    """
+    if CANNOPS_HAS_FMA:
+        return fused_float(x, <float>two_to(LEAST_FLOAT_EXPONENT), otherwise)
+    return selected(x == x, otherwise if is_finite(x) else x, NAN)
+
+
+cdef inline float bounded(float x, float largest, bint below, bint above) noexcept nogil:
+    return clamped(x, -largest if below else -<float>INFINITY, largest if above else <float>INFINITY)
+
+
+cdef inline float float_to_half(float x, Mode mode, bint saturate) noexcept nogil:
+    cdef bint never_overflows = mode == TRUNC or mode == ODD
+    cdef bint may_sink = not (never_overflows or mode == CEIL), may_rise = not (never_overflows or mode == FLOOR)
+    if mode == RINT or (CANNOPS_DIRECTS_HALVES and is_directed(mode)):  # The store rounds.
+        if never_overflows or not saturate:
+            return x
+        return unless_special(x, bounded(x, NEARLY_LARGEST_HALF, may_sink, may_rise))
+    if saturate or not (may_sink and may_rise):
+        x = bounded(x, LARGEST_HALF, saturate or not may_sink, saturate or not may_rise) if is_finite(x) else x
+    return half_by(x, mode)
 
 
 cdef inline float float_to_whole(float x, Kind _kind, Mode mode, bint _saturate) noexcept nogil:
@@ -122,21 +137,7 @@ cdef inline float float_to_whole(float x, Kind _kind, Mode mode, bint _saturate)
 
 
 cdef inline float float_to_float(float x, Kind kind, Mode mode, bint saturate) noexcept nogil:
-    if kind == F32:
-        return x
-    cdef float largest = <float>LARGEST_HALF if kind == F16 else bits_float(LARGEST_BFLOAT_BITS)
-    cdef bint stays_finite = saturate or mode == TRUNC or mode == ODD
-    cdef float low = -largest if stays_finite or mode == CEIL else -<float>INFINITY
-    cdef float high = largest if stays_finite or mode == FLOOR else <float>INFINITY
-    cdef float y = x, tiny = <float>two_to(LEAST_FLOAT_EXPONENT)
-    if saturate and mode == RINT and CANNOPS_HAS_FMA:
-        y = x if kind == F16 else plain_if_nan(x, x)
-        return fused_float(y, tiny, clamped(x, low, high))  # Only Inf and NaN add anything.
-    if low == -largest or high == largest:
-        y = clamped(x, low, high) if fabsf(x) < <float>INFINITY else x
-    if kind == F16:
-        return y if mode == RINT else half_by(y, mode)
-    return bfloat_by(plain_if_nan(x, y), mode)
+    return float_to_half(x, mode, saturate) if kind == F16 else unless_special(x, x) if kind == BF16 else x
 
 
 cdef inline int64_t greatest(Kind kind) noexcept nogil:
@@ -147,30 +148,11 @@ cdef inline int64_t least(Kind kind) noexcept nogil:
     return ~greatest(kind) if is_signed(kind) else 0
 
 
-cdef inline int64_t to_int64(float x) noexcept nogil:
-    """Truncates in three parts, for only AVX-512 has that conversion to more than int32. Each remainder is exact."""
-    if VECTOR_BYTES == 64:
-        return <int64_t>x
-    cdef int32_t high = <int32_t>(x * <float>two_to(-32))
-    x -= <float>high * <float>two_to(32)
-    cdef int32_t middle = <int32_t>(x * <float>two_to(-16))
-    cdef int32_t low = <int32_t>(x - <float>middle * <float>two_to(16))
-    return <int64_t>((<uint64_t><int64_t>high << 32) + (<uint64_t><int64_t>middle << 16) + <uint64_t><int64_t>low)
-
-
-cdef inline int64_t float_to_integer(float x, Kind kind, Mode mode, bint saturate) noexcept nogil:
-    """Returns an integer whose low bits are the result. Without `saturate`, it is clamped to int32 alone."""
-    cdef Kind bounded = kind if saturate else I32
-    cdef float beyond = <float>two_to(precision(bounded)), rounder = <float>(1.5 * two_to(FLOAT_PRECISION - 1))
-    if precision(bounded) < FLOAT_PRECISION:
-        x = clamped(selected(x == x, x, 0), <float>least(bounded), <float>greatest(bounded))
-        return float_bits(x + rounder) if mode == RINT else <int32_t>ready_to_cast(x, mode)
-    # No float is the greatest integer. So what is beyond it becomes 0 at first, as NaN does.
-    cdef float within = selected(x < beyond, bits_float(min(float_bits(x), float_bits(-beyond))), 0)
-    if kind == I64:
-        return to_int64(ready_to_cast(within, mode)) | -<int64_t>(x >= beyond) & greatest(I64)
-    cdef int32_t fitting = <int32_t>ready_to_cast(within, mode)
-    return <int32_t>greatest(I32) if x >= beyond else fitting
+cdef inline float float_to_integer(float x, Kind kind, Mode mode, bint _saturate) noexcept nogil:
+    """Returns a whole number for int64. Otherwise it need only truncate to the result, or for RINT round to it."""
+    if kind == I64 or mode == FLOOR or mode == CEIL or mode == ODD:
+        return whole_by(x, mode)
+    return pushed_by_half(x) if mode == ROUND else x
 
 
 cdef inline integer integer_to_integer(integer x, Kind kind, Mode _mode, bint saturate) noexcept nogil:
@@ -185,7 +167,7 @@ cdef inline integer integer_to_integer(integer x, Kind kind, Mode _mode, bint sa
 cdef inline float integer_to_float(integer x, Kind kind, Mode mode, bint saturate) noexcept nogil:
     """It is given no unsigned type wider than 8 bits, and int64 only for float32."""
     if sizeof(integer) <= 2 and kind == BF16:
-        return bfloat_by(<float>x, mode)
+        return <float>x
     if sizeof(integer) <= 2 or kind == F16:  # What float32 rounds is far beyond float16's range.
         return float_to_float(<float>x, kind, mode, saturate)
     if kind == F32 and mode == RINT:
@@ -193,7 +175,7 @@ cdef inline float integer_to_float(integer x, Kind kind, Mode mode, bint saturat
     cdef uint32_t word = <uint32_t>x, dropped = (1 << (32 - FLOAT_PRECISION)) - 1
     if kind == BF16:  # What float32 cannot hold is rounded to odd first.
         dropped &= -<uint32_t>((word + (<uint32_t>1 << FLOAT_PRECISION)) >> (FLOAT_PRECISION + 1) != 0)
-        return bfloat_by(<float><int32_t>((word | (word & dropped) + dropped) & ~dropped), mode)
+        return <float><int32_t>((word | (word & dropped) + dropped) & ~dropped)
     cdef int64_t fitting = x
     if sizeof(integer) == 8 and not -(<int64_t>1 << DOUBLE_PRECISION) < fitting < <int64_t>1 << DOUBLE_PRECISION:
         fitting = <int64_t>round_to_odd(<uint64_t>x, 64 - DOUBLE_PRECISION)

@@ -5,7 +5,7 @@ from cannops._ext.tiles.loops import SHORT_FLOATS, Loop, bits_of, is_integer
 STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
 # The template's name for the lanes of a step, by the bits of its narrowest type.
 LANES = {8: "BYTE_LANES", 16: "SHORT_LANES", 32: "WORD_LANES", 64: "WORD_LANES"}
-LANES_WITH_HALVES = {8: "BYTE_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
+LANES_WITH_HALVES = {8: "BYTE_HALF_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
 
 
 def stored_type(dtype: str) -> str:
@@ -29,12 +29,17 @@ class Spelling:
         )
         self.repeated = loop.operands[-1] if loop.repeats else None
         self.varying = [argument for argument in self.dtypes if argument != self.repeated]
-        self.halves = [argument for argument in self.varying if self.dtypes[argument] == "float16"]
+        # A step makes floats of these arguments before the formula gets them.
+        self.widened = [
+            each for each in self.varying if self.dtypes[each] in SHORT_FLOATS and self.takes_steps
+        ]
         self.kind = {"u": "U", "i": "I", "f": "F", "b": "BF"}[loop.dst[0]] + str(bits_of(loop.dst))
         self.source_bits, self.dst_bits = bits_of(loop.source), bits_of(loop.dst)
-        self.strip_length = STRIP_BITS // max(self.source_bits, self.dst_bits)
+        narrowest, widest = sorted([self.source_bits, self.dst_bits])
+        self.parts = widest // narrowest if self.joins_rows else 1
+        self.strip_length = self.parts * STRIP_BITS // widest
         self.buffers_rows = not self.takes_steps and not loop.tabulated
-        self.formula_type = self.value_type("uint32" if self.packs and is_integer(loop.dst) else loop.dst)
+        self.formula_type = self.value_type("float32" if loop.store else "uint32" if self.packs else loop.dst)
 
     @property
     def takes_steps(self) -> bool:
@@ -46,51 +51,47 @@ class Spelling:
     def lanes(self) -> str:
         """A step fills vectors of its narrowest type."""
         dtypes = self.loop.source, self.loop.dst
-        narrowest = min(32 if each == "float16" else bits_of(each) for each in dtypes)
+        narrowest = min(32 if each == "float16" and not self.loop.store else bits_of(each) for each in dtypes)
         return (LANES_WITH_HALVES if "float16" in dtypes else LANES)[narrowest]
 
     @property
     def widens(self) -> bool:
         """The narrower side of a step goes through a local array, which the other side cannot alias."""
-        return self.source_bits < self.dst_bits and self.loop.dst != "float16"
+        return self.source_bits < self.dst_bits and self.loop.dst != "float16" and not self.loop.store
 
     @property
     def staged(self) -> list[str]:
         """A step reads these arguments from local arrays."""
-        return self.halves or (["a"] if self.widens or self.loop.on_vectors else [])
+        return self.widened or (["a"] if self.widens or self.loop.on_vectors else [])
 
     @property
     def staged_type(self) -> str:
-        if self.halves or self.loop.on_vectors:
+        if self.widened or self.loop.on_vectors:
             return self.value_type("float32")
-        return "int32_t" if self.unpacks else stored_type(self.loop.source)
-
-    @property
-    def unpacks(self) -> bool:
-        """Bytes become words before the formula gets them, so that it computes in whole vectors."""
-        return self.loop.source == "int8" and self.dst_bits == 32
+        return stored_type(self.loop.source)
 
     @property
     def packs(self) -> bool:
-        """Results that are computed as words are packed afterwards, or a strip's few would get narrow vectors."""
-        in_words = self.source_bits == 32 or not is_integer(self.loop.source) or self.loop.dst == "bfloat16"
-        is_narrow = self.dst_bits < 32 and self.loop.dst != "float16"
-        return self.takes_steps and in_words and is_narrow and not self.widens
+        """Integers that are computed as words are packed afterwards, in fewer instructions than GCC would take."""
+        return self.source_bits == 32 and self.dst_bits < 32 and not self.loop.store
 
     @property
     def has_strip(self) -> bool:
-        if (self.source_bits, self.loop.dst) == (8, "float16"):
-            return False  # It would stall on loading a vector that it has just stored in halves.
         # Strips take long to compile. A rarer rounding mode gets one only if even a single fractal layout needs it.
         is_rare = "rounding." in self.loop.formula and "RINT" not in self.loop.formula
         return not is_rare or self.source_bits != self.dst_bits
 
     @property
     def joins_rows(self) -> bool:
-        """A strip takes two rows at once where one would leave half of a vector empty."""
-        is_short = self.source_bits != self.dst_bits or (self.loop.on_vectors and self.dst_bits == 32)
+        """A strip takes two rows at once, each a fractal row of its narrower operand, which fills its vectors."""
+        converts = self.loop.source != self.loop.dst
         is_unary = self.varying == list(self.dtypes) == ["a"]
-        return self.takes_steps and is_short and is_unary and not self.unpacks
+        return self.takes_steps and is_unary and (converts or (self.loop.on_vectors and self.dst_bits == 32))
+
+    @property
+    def stored_bytes(self) -> str:
+        """A step stores its results in pieces of this size."""
+        return "min(2 * HALF_LANES, <int>VECTOR_BYTES)" if self.loop.dst == "float16" else "VECTOR_BYTES"
 
     def value_type(self, dtype: str) -> str:
         """Returns the C type that the formula takes or gives a dtype in."""
@@ -104,17 +105,14 @@ class Spelling:
     def parameters(self) -> str:
         # C would multiply two uint16_t as signed integers, which can overflow.
         promoted = {"uint16": "uint32"} if "*" in self.loop.formula else {}
-        promoted |= {"int8": "int32"} if self.unpacks else {}
         return ", ".join(
             f"{self.value_type(promoted.get(each, each))} {name}" for name, each in self.dtypes.items()
         )
 
     def read(self, argument: str, index: str) -> str:
-        if argument in self.halves:
+        if argument in self.staged:
             return f"own_{argument}[lane]"
         widen = {"float16": "widen_half", "bfloat16": "widen_bfloat"}.get(self.dtypes[argument], "")
-        if argument in self.staged:
-            return f"{widen}(own_{argument}[lane])"
         return f"out[{index}]" if argument == "old" and self.widens else f"{widen}({argument}[{index}])"
 
     def call(self, element: str) -> str:
@@ -123,9 +121,8 @@ class Spelling:
 
     def result_at(self, index: str) -> str:
         result = self._call({argument: self.read(argument, index) for argument in self.varying})
-        if self.loop.dst != "bfloat16":
-            return result
-        return f"round_to_bfloat({result})" if self.packs else f"round_to_bfloat({result}) >> 16"
+        rounds = self.loop.dst == "bfloat16" and not self.loop.store
+        return f"round_to_bfloat({result}) >> 16" if rounds else result
 
     def _call(self, elements: dict[str, str]) -> str:
         return f"{self.name}_formula({', '.join(elements.get(each, 'repeated') for each in self.dtypes)})"
