@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import cannops
 from cannops import Tile, TileLayout, pto
+from cannops._ext.core import walk
 from cannops._ext.tiles.forms import BINARY
 from cannops._ext.tiles.instructions import INSTRUCTIONS
 from oracles import BFLOAT16, peak_bytes, random_bits
@@ -107,10 +108,18 @@ def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
     assert np.array_equal(storage, expected)
 
 
+@pytest.fixture(params=[True, False], ids=["intel", "others"])
+def either_maker(request):
+    before = walk.avoid_stalls(request.param)
+    yield
+    walk.avoid_stalls(before)
+
+
+@pytest.mark.usefixtures("either_maker")
 @pytest.mark.parametrize(("dtype", "gap"), [("u1", 1), ("f2", 16), ("f4", 256), ("f4", 260), ("i8", 56)])
 @pytest.mark.parametrize("valid", [(160, 992), (159, 989), (160, 70)])
 def test_a_result_that_lies_just_past_its_source_in_the_next_mebibytes(dtype, gap, valid, threads, rng):
-    """With a gap of up to 256 bytes, the result goes through a buffer."""
+    """With a gap of up to 256 bytes, the result goes through a buffer on Intel's processors."""
     layout, apart = TileLayout(160, 992, dtype), (2**21 + gap) // np.dtype(dtype).itemsize
     storage = rng.integers(0, 20, 2 * apart, "u1").astype(dtype)
     expected = storage.copy()

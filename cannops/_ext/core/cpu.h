@@ -1,4 +1,4 @@
-/* Which instruction-set levels the processor and the operating system can run. */
+/* Who made the processor, and which instruction-set levels it and the operating system can run. */
 #ifndef CANNOPS_CPU_H
 #define CANNOPS_CPU_H
 
@@ -6,6 +6,11 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+
+static inline int made_by_intel(void) {
+    unsigned a, b, c, d;
+    return __get_cpuid(0, &a, &b, &c, &d) && b == signature_INTEL_ebx;
+}
 
 static int has_all(unsigned found, unsigned wanted) { return (found & wanted) == wanted; }
 
@@ -36,6 +41,7 @@ static int runs_x86_64_v4(void) {
            has_all(saved_state(), mask_and_zmm_state);
 }
 #else
+static inline int made_by_intel(void) { return 0; }
 static int runs_x86_64_v3(void) { return 0; }
 static int runs_x86_64_v4(void) { return 0; }
 #endif

@@ -25,6 +25,9 @@ from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Worker, sha
 
 cnp.import_array()
 
+cdef extern from "cpu.h":
+    bint made_by_intel()
+
 cdef enum:
     ROWS_AHEAD = 32
     BUFFERED_BYTES = 1024  # A run that goes through a buffer is computed in pieces of this size.
@@ -32,6 +35,15 @@ cdef enum:
     ALIAS_BYTES = 1 << 20
     RECENT_BYTES = 256
     COPY_GRAIN_BYTES = 1 << 17
+
+cdef bint avoids_stalls = made_by_intel()  # Where loads do not stall, the buffer that spares them only costs time.
+
+
+def avoid_stalls(bint wanted):
+    """Lets a test take Intel's path on any processor. Returns the choice that held before."""
+    global avoids_stalls
+    before, avoids_stalls = avoids_stalls, wanted
+    return before
 
 
 cdef void start_walk(Walk* walk, Leaf leaf, void* context, tuple arrays, bint writes) noexcept:
@@ -235,7 +247,7 @@ cdef void compute_runs(const Walk* walk, const int64_t* extents, char** corners,
     for row in range(extents[1] if walk.rank > 1 else 1):
         if row:
             advance(walk, corners, 1, 1)
-        if streams or (walk.is_quick and loads_would_stall(walk, corners)):
+        if streams or (avoids_stalls and walk.is_quick and loads_would_stall(walk, corners)):
             compute_buffered(walk, corners, extents[0], streams, thread)
         else:
             leaf(walk.context, corners, extents[0], thread)
