@@ -149,8 +149,9 @@ def _cores_as_json(owners: Owners) -> list[dict[str, Any]]:
 def _plain(value: Any) -> Any:
     """Returns a number as JSON can hold it: NaN and infinity as strings, and a complex number as a pair."""
     if isinstance(value, np.generic):
-        if value.dtype in COMPLEXES:
-            number = np.asarray(value).astype(complex).item()
-            return [_plain(number.real), _plain(number.imag)]
-        value = float(np.asarray(value).astype(float)) if value.dtype in REALS else value.item()
+        with np.errstate(invalid="ignore"):  # Widening a signalling NaN would warn.
+            if value.dtype in COMPLEXES:
+                number = np.asarray(value).astype(complex).item()
+                return [_plain(number.real), _plain(number.imag)]
+            value = float(np.asarray(value).astype(float)) if value.dtype in REALS else value.item()
     return value if math.isfinite(value) else str(value)

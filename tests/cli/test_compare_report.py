@@ -51,6 +51,16 @@ def test_a_tail_that_is_missed_in_every_row(cli, monkeypatch):
     assert "largest absolute error 1 at [0, 64]" in report and "another value in 1 element" in report
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("dtype", "bits"), [("f2", 0x7C01), ("f4", 0x7F800001), ("c8", 0x7F800001)])
+def test_a_signalling_nan_is_reported_without_a_warning(cli, dtype, bits):
+    output = np.array([bits], f"u{np.dtype(dtype).itemsize}").view(dtype)
+    golden = np.ones(1, dtype)
+    assert "nan" in compare(cli, output, golden).out
+    (first,) = compare(cli, output, golden, "--json").json["first"]
+    assert first["actual"] == (["nan", 0] if dtype == "c8" else "nan")
+
+
 def test_complex_numbers_are_pairs_in_json(cli):
     found = compare(cli, np.complex64([complex(1, math.inf)]), np.complex64([1 + 2j]), "--json").json
     assert found["first"] == [{"at": [0], "actual": [1, "inf"], "expected": [1, 2], "ulp": "inf"}]
