@@ -64,8 +64,8 @@ def test_eight_python_threads_at_once(isa, rng):
 def test_inputs_that_change_during_a_call(strategy, tune, rng):
     """The sanitizer run sees any stray access; here a stray count would show in the totals."""
     n, stop = 60_000, threading.Event()
-    indices, values, weights = np.zeros((n, 2), "i8"), np.zeros(n, "i4"), np.ones(n)
-    calm = [np.sort(rng.integers(0, 50, (n, 2)), 0), rng.integers(0, 99, n), np.ones(n)]
+    calm = [np.sort(rng.integers(0, 50, (n, 2)), 0), rng.integers(0, 99, n, "i4"), np.ones(n)]
+    indices, values, weights = map(np.copy, calm)  # Zeros would overflow a bin if the meddler started late.
     wild = [random_bits(rng, array.shape, array.dtype) for array in (indices, values, weights)]
 
     def meddle():
