@@ -42,22 +42,31 @@ def random_tile(region: TileRegion, rng: np.random.Generator) -> Tile:
     return Tile(layout, rng.integers(1, 50, layout.rows * layout.cols).astype(layout.dtype), region.valid)
 
 
+def memory_as_matrix(tile: Tile) -> Array:
+    """Views the tile's own bytes as a row-major matrix of its valid shape."""
+    rows, cols = tile.valid
+    return tile.data[: rows * cols].reshape(rows, cols)
+
+
 def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any) -> Contest:
-    """The peers get the same matrices in row-major order, which is their best."""
+    """PyTorch works in the tiles' memory, because where an array lies can change its time by half."""
     wanted = {"dst_dtype": dst, "window": (MARGIN, MARGIN, SIDE - MARGIN, SIDE - MARGIN), **settings}
     main = TileRegion(TileLayout(SIDE, SIDE, source, order), (SIDE, SIDE))
     call = TileCall(row, main, **{name: wanted.get(name) for name in settings_of(row)})
     rng = np.random.default_rng(0)
     tiles = [random_tile(region, rng) for region in call.tiles.values()]
-    before, *sources = (tile.to_array() for tile in tiles)
+    target, *sources = map(memory_as_matrix, tiles)
     first_data = tiles[0].data.copy()
     options = dict(zip(row.form.options, call.options, strict=True))
     scalar = [np.array(options.pop("scalar"), source)] if "scalar" in options else []
-    expected = row.expected(before, *sources, *scalar, *options.values())
+    our_expected, their_expected = (
+        row.expected(*(read(tile).copy() for tile in tiles), *scalar, *options.values())
+        for read in (Tile.to_array, memory_as_matrix)
+    )
 
     if row.form in forms.PRODUCTS:
         *acc, a, b = (each.astype(np.float32) for each in sources)
-        out = np.empty(before.shape, np.float32)
+        out = np.empty(target.shape, np.float32)
         product = partial(np.matmul, a, b, out=out)
         peers = {"NumPy": (lambda: np.add(product(), *acc, out=out)) if acc else product}
     elif row.torch and torch:
@@ -65,17 +74,18 @@ def contest(row: Instruction, source: str, dst: str, order: str, **settings: Any
             zip("ab", [*map(as_tensor, sources), *(each.item() for each in scalar)], strict=False)
         )
         axis = -1 if row.form is forms.ROW_REDUCTION else -2
-        names = {**vars(torch), **operands, **options, "out": as_tensor(before.copy()), "axis": axis}
+        names = {**vars(torch), **operands, **options, "out": as_tensor(target), "axis": axis}
         peers = {"PyTorch": eval(f"lambda: ({row.torch}, out)[1]", names)}
     else:
-        peers = {"NumPy": partial(row.expected, before, *sources, *scalar, *options.values())}
+        peers = {"NumPy": partial(row.expected, target, *sources, *scalar, *options.values())}
 
     def verify(name: str, result: Array) -> None:
-        if result.ndim == 1:
+        expected = our_expected if name == "cannops" else their_expected
+        if name == "cannops":
             result = Tile(tiles[0].layout, result, tiles[0].valid).to_array()
-            tiles[0].data[...] = first_data  # Some instructions read dst, and each level is verified in turn.
         rtol = ROUGHLY if expected.dtype in FLOATS and (row.ulps or name != "cannops") else 0
         np.testing.assert_allclose(result.astype("f8"), expected.astype("f8"), rtol, err_msg=name)
+        tiles[0].data[...] = first_data  # Some instructions read dst, and each contender is verified in turn.
 
     return Contest(SIDE * SIDE, partial(getattr(pto, row.name), *tiles, *call.options), peers, verify)
 
