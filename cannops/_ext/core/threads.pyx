@@ -16,7 +16,7 @@ from cannops._ext.core.headroom cimport affordable_threads, wait_for
 from cannops._ext.core.machine cimport (
     FloatMode, enter_ieee_mode, leave_ieee_mode, shared_add, shared_load, shared_store, shared_swap,
 )
-from cannops._ext.core.numbers cimport bit_length
+from cannops._ext.core.numbers cimport bit_length, part_start
 from cannops._ext.core.system cimport (
     CANNOPS_HAS_OPENMP, CLOCK_MONOTONIC_COARSE, omp_get_max_threads, omp_get_num_procs, pthread_atfork,
     pthread_create, pthread_getspecific, pthread_key_create, pthread_key_t, pthread_self, pthread_setspecific,
@@ -27,6 +27,13 @@ import threading
 
 cdef extern from "Python.h":
     int run_signal_handlers "PyErr_CheckSignals"() noexcept  # An exception stays set, for share_out to return.
+
+# Cython makes a prange's index firstprivate only to quiet a warning. For that clause OpenMP would hold the team at a
+# barrier until its last thread had woken, so this removes it. The clause has no other use in this module.
+cdef extern from *:
+    """
+    #define firstprivate(index)
+    """
 
 OPENMP = CANNOPS_HAS_OPENMP
 THREAD_LIMIT = MAX_THREADS
@@ -43,8 +50,9 @@ cdef struct Region:  # One call of share_out.
     int64_t count
     int threads
     bint watches_signals
+    int shares  # The tasks are cut into so many runs, one for each thread.
     # Threads share these.
-    int64_t next_task
+    int64_t* claims  # Each share has been asked for so many tasks.
     int64_t helping  # The threads, the caller aside, that may be inside a task.
     int64_t stopped
 
@@ -150,16 +158,34 @@ cdef void watch_signals(Worker* worker) noexcept nogil:
     leave_ieee_mode(&kernel_mode)
 
 
+cdef int64_t claim_task(Region* region, int member) noexcept nogil:
+    """Returns the next task of the member's own share, or else of another's. -1 says that none is left.
+
+    So a core gets the same memory in each call, ours or PyTorch's, and yet a slow thread holds no other up.
+    """
+    cdef int64_t first, length, place
+    cdef int turn, share
+    for turn in range(region.shares):
+        share = (member + turn) % region.shares
+        first = part_start(region.count, region.shares, share)
+        length = part_start(region.count, region.shares, share + 1) - first
+        if shared_load(&region.claims[share]) < length:
+            place = shared_add(&region.claims[share], 1)
+            if place < length:
+                return first + place
+    return -1
+
+
 cdef bint take_task(Region* region, Worker* worker) noexcept nogil:
     """Runs the next task. Returns whether there may be another."""
     cdef FloatMode host_mode
-    cdef int64_t index = shared_add(&region.next_task, 1)
-    if index >= region.count:
+    cdef int64_t index = claim_task(region, worker.index)
+    if index < 0:
         return False
     enter_ieee_mode(&host_mode)
     region.task(region.job, index, worker)
     leave_ieee_mode(&host_mode)
-    return index + 1 < region.count and not should_stop(worker, WATCHED_WORK)
+    return (region.shares > 1 or index + 1 < region.count) and not should_stop(worker, WATCHED_WORK)
 
 
 cdef void wait_for_helpers(Region* region, Worker* caller) noexcept nogil:
@@ -262,10 +288,13 @@ cdef int share_out(Task task, void* job, int64_t count, int threads, bint interr
     If it is `interruptible` and a signal handler raises, it raises that once every task has ended or stopped.
     """
     cdef bint on_main = pthread_self() == main_thread
-    cdef Region region = Region(task, job, count, threads, interruptible and on_main, 0, 0, False)
-    cdef Worker caller = Worker(0, region.watches_signals, &region.stopped, 0)
     cdef int team = allowed_threads() if threads > 1 and count > 1 else 1
     cdef bint wants_help = team > 1
+    cdef int shares = threads if wants_help else 1
+    cdef int64_t claims[MAX_THREADS]
+    cdef Region region = Region(task, job, count, threads, interruptible and on_main, shares, &claims[0], 0, False)
+    cdef Worker caller = Worker(0, region.watches_signals, &region.stopped, 0)
+    memset(claims, 0, shares * sizeof(int64_t))
     if wants_help and on_main and can_open_main_pool(team):
         main_pool.taken = True
         open_team(&region, &main_pool, team, 0)

@@ -14,5 +14,5 @@ cdef inline bint fits_own_caches(int64_t size, int threads) noexcept nogil:
 
 
 cdef inline int tile_tasks_per_thread(int64_t size, int threads) noexcept nogil:
-    """A thread that has one task tends to get the same bytes each time, and finds them in its own cache."""
+    """Where caches hold the work, it is too brief to repay moving some to a thread that is early."""
     return 1 if fits_own_caches(size, threads) else TASKS_PER_THREAD
