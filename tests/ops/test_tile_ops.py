@@ -16,6 +16,7 @@ from oracles import BFLOAT16, peak_bytes, random_bits
 from tile_checks import FORMATS, check, random_tile
 
 FAMILY = "tiles.short_floats"
+STREAMED_BYTES = 48 << 20
 pytestmark = pytest.mark.usefixtures("isa")
 
 
@@ -93,19 +94,38 @@ def test_byte_order_and_memory(rng):
 
 @pytest.mark.parametrize(("dtype", "shift"), [("u1", 0), ("u1", 7), ("f2", 3), ("i8", 1)])
 def test_results_that_are_written_past_the_cache(dtype, shift, threads, rng):
-    """From 16 MiB on, the whole cache lines of each row are streamed, and its ends are stored as usual."""
-    cols = 8224 // np.dtype(dtype).itemsize
-    layout, valid = TileLayout(2056, cols, dtype), (2055, cols - 3)
-    storage, a, b = (rng.integers(0, 100, 2056 * cols + shift, "u1").astype(dtype) for _ in range(3))
+    """The whole cache lines of each row are streamed, and its ends are stored as usual."""
+    rows, cols = 3072, 8224 // np.dtype(dtype).itemsize
+    layout, valid = TileLayout(rows, cols, dtype), (rows - 1, cols - 3)
+    storage, a, b = (rng.integers(0, 100, rows * cols + shift, "u1").astype(dtype) for _ in range(3))
     expected = storage.copy()
     inside = np.s_[: valid[0], : valid[1]]
-    expected[shift:].reshape(2056, cols)[inside] = (a[shift:] + b[shift:]).reshape(2056, cols)[inside]
-    assert expected[shift:].reshape(2056, cols)[inside].nbytes >= 2**24
+    expected[shift:].reshape(rows, cols)[inside] = (a[shift:] + b[shift:]).reshape(rows, cols)[inside]
+    assert 2 * expected[shift:].reshape(rows, cols)[inside].nbytes >= STREAMED_BYTES
     cannops.tadd(Tile(layout, storage[shift:], valid), Tile(layout, a[shift:]), Tile(layout, b[shift:]))
     assert np.array_equal(storage, expected)
-    expected[shift:].reshape(2056, cols)[inside] = (a[shift:] + 7).reshape(2056, cols)[inside]
+    expected[shift:].reshape(rows, cols)[inside] = (a[shift:] + 7).reshape(rows, cols)[inside]
     pto.tadds(Tile(layout, storage[shift:], valid), Tile(layout, a[shift:]), 7)
     assert np.array_equal(storage, expected)
+
+
+@pytest.mark.parametrize("rows_short", [0, 1])
+@pytest.mark.parametrize(("source", "dst"), [("f4", "i2"), ("i2", "f4")])
+def test_conversions_at_the_size_that_is_streamed(source, dst, rows_short, threads, rng):
+    rows, cols = STREAMED_BYTES // (6 * 4096) - rows_short, 4096
+    values = rng.integers(-30_000, 30_000, rows * cols, "i2")
+    result = Tile(TileLayout(rows, cols, dst), np.zeros(rows * cols + 1, dst)[1:])
+    pto.tcvt(result, Tile(TileLayout(rows, cols, source), values.astype(source)))
+    assert np.array_equal(result.data, values)
+
+
+@pytest.mark.parametrize("rows_short", [0, 1])
+def test_a_fill_at_the_size_that_is_streamed(rows_short, threads):
+    rows, cols = STREAMED_BYTES // (4 * 4096) - rows_short, 4096
+    storage = np.zeros(rows * cols + 2, "i4")
+    pto.texpands(Tile(TileLayout(rows, cols, "i4"), storage[1:-1]), 7)
+    assert storage[0] == storage[-1] == 0
+    assert (storage[1:-1] == 7).all()
 
 
 @pytest.fixture(params=[True, False], ids=["intel", "others"])

@@ -111,7 +111,7 @@ cdef inline int strip_parts(const Walk* walk) noexcept nogil:
 cdef inline int axis_of_parts(const Walk* walk) noexcept nogil:
     """Returns the axis whose runs, each one part, can be joined into the rows of strips. 0 stands for none."""
     cdef int k, narrow_operand = 1 if walk.operands[1].item < walk.operands[0].item else 0
-    if walk.joins_parts and runs_are_packed(walk) and walk.axes[0].length * strip_parts(walk) == strip_length(walk):
+    if walk.axes[0].length * strip_parts(walk) == strip_length(walk):
         for k in range(1, walk.rank):
             if walk.axes[k].stride[narrow_operand] == walk.axes[0].length * walk.operands[narrow_operand].item:
                 return k if walk.axes[k].length >= strip_parts(walk) else 0
@@ -123,8 +123,8 @@ cdef inline int64_t spare_length(const Walk* walk, int axis) noexcept nogil:
     cdef int64_t length = walk.axes[axis].length, row = strip_length(walk)
     if axis:
         return length % strip_parts(walk)
-    if walk.joins_parts and walk.rank > 1 and row < length < MIN_RUN and length * strip_parts(walk) % row == 0:
-        return length % row if runs_are_packed(walk) else 0
+    if walk.rank > 1 and row < length < MIN_RUN and length * strip_parts(walk) % row == 0:
+        return length % row
     return 0
 
 
@@ -248,10 +248,8 @@ cdef inline int64_t packed_block_length(const Walk* walk, int threads) noexcept 
 cdef inline void shape_blocks(Walk* walk, int threads) noexcept nogil:
     cdef Axis* axes = walk.axes
     cdef int64_t share, wanted, deepest, capacity, widest = widest_item(walk)
-    cdef int k, axis = axis_of_parts(walk)
+    cdef int k, axis
     walk.in_place = runs_are_packed(walk) and (walk.rank == 1 or axes[0].length >= MIN_RUN)
-    if axis:
-        join_parts(walk, axis)
     for k in range(walk.rank):
         axes[k].extent = 1
     walk.in_strips = (
@@ -287,7 +285,7 @@ cdef inline void shape_blocks(Walk* walk, int threads) noexcept nogil:
 
 
 cdef inline void fold_short_run(Walk* walk) noexcept nogil:
-    """Makes one large item of a short packed run, which is all that it is to a copy."""
+    """Makes one large item of a short packed run, which is all that it is to a copy. So other axes shape the blocks."""
     cdef int64_t run = walk.axes[0].length * walk.operands[0].item
     walk.operands[0].usable = walk.operands[1].usable = True
     if walk.rank > 1 and run <= 2 * CACHE_LINE and runs_are_packed(walk):

@@ -39,7 +39,7 @@ cdef struct Walk:
     bint interruptible
     bint is_quick  # The leaf takes so little time an element that it gains from longer runs.
     bint is_cold  # None of the operands is likely to be in this core's caches.
-    bint streams  # Operand 0 is too large for the cache and is not read.
+    bint streams  # The operands are too large for the cache, and operand 0 is not read.
     int tasks_per_thread
     int operand_count
     Operand operands[MAX_OPERANDS]

@@ -10,8 +10,8 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from cannops._ext.core.blocks cimport (
-    axis_of_parts, choose_leaves, coalesce, fold_short_run, shape_blocks, spare_length, strip_leaf_of, strip_length,
-    strip_parts, strips_are_deep,
+    axis_of_parts, choose_leaves, coalesce, fold_short_run, join_parts, runs_are_packed, shape_blocks, spare_length,
+    strip_leaf_of, strip_length, strip_parts, strips_are_deep,
 )
 from cannops._ext.core.lookahead cimport prefetch_bytes
 from cannops._ext.core.machine cimport (
@@ -31,6 +31,7 @@ cdef extern from "cpu.h":
 cdef enum:
     ROWS_AHEAD = 32
     BUFFERED_BYTES = 1024  # A run that goes through a buffer is computed in pieces of this size.
+    PIECES_AHEAD = 2  # While a piece is streamed, memory is asked for the sources of the one so many further on.
     # Intel's processors hold a load back behind a recent store whose address differs by a multiple of ALIAS_BYTES.
     ALIAS_BYTES = 1 << 20
     RECENT_BYTES = 256
@@ -220,13 +221,16 @@ cdef void compute_buffered(const Walk* walk, char** corners, int64_t n, bint str
     cdef char* runs[MAX_OPERANDS]
     cdef char* to = corners[0]
     cdef char* end = to + n * walk.operands[0].item
-    cdef int64_t size
+    cdef int64_t size, piece_bytes
     cdef int k, item_bits = trailing_zeros(walk.operands[0].item)
     runs[0] = <char*>buffer
     while to < end:
         size = min(<int64_t>(end - to), <int64_t>(BUFFERED_BYTES - <uintptr_t>to % CACHE_LINE))
         for k in range(1, walk.operand_count):
             runs[k] = corners[k] + ((to - corners[0]) >> item_bits) * walk.axes[0].stride[k]
+            if streams:
+                piece_bytes = (size >> item_bits) * walk.axes[0].stride[k]
+                prefetch_bytes(runs[k] + PIECES_AHEAD * piece_bytes, piece_bytes)
         if walk.updates:
             memcpy(buffer, to, size)
         elif not streams:
@@ -318,10 +322,10 @@ cdef void compute_only_block(const Walk* walk) noexcept:
     leave_ieee_mode(&host_mode)
 
 
-cdef int run_spare_parts(Walk* walk, int threads) except -1:
+cdef int run_spare_parts(Walk* walk, int axis, int threads) except -1:
     """Computes the last parts, if they are too few to fill a strip's row, and takes them out of the walk."""
     cdef Walk spare
-    cdef int k, axis = axis_of_parts(walk)
+    cdef int k
     cdef int64_t length = spare_length(walk, axis)
     if not length:
         return 0
@@ -336,7 +340,7 @@ cdef int run_spare_parts(Walk* walk, int threads) except -1:
 
 cdef int run_walk(Walk* walk, int threads) except -1:
     """Visits every element once, in any order. Uses the walk up. Other Python threads may run meanwhile."""
-    cdef int k
+    cdef int k, axis
     if walk_length(walk) == 0:
         return 0
     for k in range(walk.operand_count, MAX_OPERANDS):
@@ -348,7 +352,11 @@ cdef int run_walk(Walk* walk, int threads) except -1:
         return 0
     if not walk.leaf:
         fold_short_run(walk)
-    run_spare_parts(walk, threads)
+    if walk.joins_parts and runs_are_packed(walk):
+        axis = axis_of_parts(walk)
+        run_spare_parts(walk, axis, threads)
+        if axis:
+            join_parts(walk, axis)
     shape_blocks(walk, threads)
     walk.blocks = 1
     for k in range(walk.rank):

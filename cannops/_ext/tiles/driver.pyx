@@ -16,7 +16,7 @@ cnp.import_array()
 
 cdef enum:
     ALIGNED_RUN_BYTES = 1 << 13  # From here on it pays to keep vectors from straddling cache lines.
-    UNCACHED_BYTES = 1 << 24  # A result this large, with its sources, is more than a last-level cache holds.
+    UNCACHED_BYTES = 48 << 20  # Of operands so large together, a last-level cache keeps too little for the next call.
 
 cdef struct Context:
     const Job* job
@@ -43,12 +43,22 @@ cdef void tile_leaf(void* context, char** runs, int64_t n, int _thread) noexcept
     loops.run(aligned, n - head)
 
 
+cdef int64_t bytes_visited(const Walk* walk) noexcept:
+    """Sums the sizes of the operands. What is broadcast counts once."""
+    cdef int64_t size, total = 0
+    cdef int k, axis
+    for k in range(walk.operand_count):
+        size = walk.operands[k].item
+        for axis in range(walk.rank):
+            size *= walk.axes[axis].length if walk.axes[axis].stride[k] else 1
+        total += size
+    return total
+
+
 cdef void take_up_job(Walk* walk, const Job* job) noexcept:
     cdef int k
     walk.updates, walk.is_quick = job.reads_dst, True
-    walk.streams = (
-        CANNOPS_CAN_STREAM and not job.reads_dst and walk_length(walk) * walk.operands[0].item >= UNCACHED_BYTES
-    )
+    walk.streams = CANNOPS_CAN_STREAM and not job.reads_dst and bytes_visited(walk) >= UNCACHED_BYTES
     for k in range(1, walk.operand_count):
         walk.streams &= walk.operands[k].data != walk.operands[0].data
     if job.varying:
