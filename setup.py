@@ -109,10 +109,10 @@ def open_tables() -> None:
 
 def family_source(family: str) -> str:
     """Returns the Cython source of a family, which is the same for every level."""
-    folder, _, part = family.partition(".")
+    folder, _, module = family.partition(".")
     template = SOURCES / folder / "kernels.pyx.tp"
     if template.exists():
-        return Tempita.sub(template.read_text(encoding="utf-8"), part=part)
+        return Tempita.sub(template.read_text(encoding="utf-8"), module=module)
     return (SOURCES / folder / "kernels.pyx").read_text(encoding="utf-8")
 
 

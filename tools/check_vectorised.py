@@ -28,9 +28,9 @@ BUILD["open_tables"]()
 TILE_LOOPS = importlib.import_module("cannops._ext.tiles.loops")
 
 
-def tile_loops(part: str) -> str:
-    """Names a part's loops, but for those with 64-bit integers, which few levels multiply, divide or convert."""
-    loops = TILE_LOOPS.loops_in(f"{part}_loops")
+def tile_loops(module: str) -> str:
+    """Names a module's loops, but for those with 64-bit integers, which few levels multiply, divide or convert."""
+    loops = TILE_LOOPS.loops_in(f"{module}_loops")
     return " ".join(
         name
         for loop, name in loops.items()
@@ -48,7 +48,7 @@ HOT_FUNCTIONS = {
     """,
     "nibbles": "pack_pairs pack_apart unpack_neighbours unpack_apart",
     "sigmoid": "clamp_integers integer_leaf",
-    **{family: tile_loops(family.removeprefix("tiles.")) for family in LISTED["TILE_PARTS"]},
+    **{f"tiles.{module}": tile_loops(module) for module in LISTED["TILE_MODULES"]},
     "tiles.to_float": f"{tile_loops('to_float')} store_bfloats",
     "reductions": " ".join(
         f"{name}_take" for name in TILE_LOOPS.loops_in("reducers").values() if "int64" not in name
@@ -60,6 +60,9 @@ HOT_FUNCTIONS = {
     """,
     "hits": "add_vector count_below count_runs differing_bits store_batch",
 }
+
+# GCC's report says nothing of the conversions in narrowing.pxd, so the assembly must have none of a single float.
+SCALAR_CONVERSION = re.compile(r"cvtt?ss2u?si|fcvt[amnpz][su]\s+[wxs]\d")
 
 
 class Target(NamedTuple):
@@ -137,6 +140,8 @@ def faults_of(target: Target) -> list[str]:
         vectorised, text = compiled(target, family)
         scalar = set(HOT_FUNCTIONS[family].split()) - vectorised - set(target.excused)
         faults += [f"{name} is scalar" for name in sorted(scalar)]
+        if family == "tiles.to_integer" and SCALAR_CONVERSION.search(text):
+            faults.append("a float becomes an integer in scalar code")
         assembly += text
     faults += [f"no {pattern}" for pattern in target.instructions.split() if not re.search(pattern, assembly)]
     excuses = "".join(f" (not {name})" for name in target.excused)

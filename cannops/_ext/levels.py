@@ -13,8 +13,8 @@ class Level(NamedTuple):
 
     def module(self, family: str) -> str:
         """Returns the name, inside _ext, of a family's module for this level."""
-        folder, _, part = family.partition(".")
-        return f"{folder}.{part}_{self.name.replace('-', '_')}"
+        folder, _, stem = family.partition(".")
+        return f"{folder}.{stem}_{self.name.replace('-', '_')}"
 
 
 # The last level that the processor runs is the default. One whose flags the compiler refuses is not built.
@@ -38,9 +38,9 @@ LEVELS = (
 )
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
-# FOLDER.PART is one of several modules that a template makes, which build in parallel.
-TILE_PARTS = tuple(
-    f"tiles.{part}"
-    for part in ("binary", "scalar", "unary", "series", "short_floats", "to_float", "to_integer")
+# FOLDER.NAME is one of several modules that a template makes, which build in parallel.
+TILE_MODULES = ("binary", "scalar", "unary", "series", "short_floats", "to_float", "to_integer")
+FAMILIES = (
+    *("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid"),
+    *(f"tiles.{module}" for module in TILE_MODULES),
 )
-FAMILIES = ("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid", *TILE_PARTS)

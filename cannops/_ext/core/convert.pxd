@@ -6,8 +6,9 @@ from libc.string cimport memcpy, memset
 
 from cannops._ext.core.machine cimport HALF_LANES, bits_double, double_bits, narrow_half_lanes, widen_half_lanes
 from cannops._ext.core.numbers cimport (
-    BF16, F16, F32, F64, Kind, is_integer, item_size, round_to_bfloat, round_to_odd, two_to, widen_bfloat, word,
+    BF16, F16, F32, F64, Kind, is_integer, item_size, round_to_bfloat, round_to_odd, two_to, word,
 )
+from cannops._ext.core.widths cimport widen_bfloats
 
 cdef enum:
     GROUP = 256  # Functions that convert through a buffer on the stack take at most so many elements.
@@ -49,8 +50,7 @@ cdef inline const float* as_floats(const char* data, Kind kind, int64_t n, float
     if kind == F16:
         widen_halves(<const uint16_t*>data, n, buffer)
     elif kind == BF16:
-        for i in range(n):
-            buffer[i] = widen_bfloat((<const uint16_t*>data)[i])
+        widen_bfloats(<const uint16_t*>data, n, buffer)
     else:
         for i in range(n):
             buffer[i] = <float>(<const double*>data)[i]

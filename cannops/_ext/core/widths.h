@@ -48,18 +48,17 @@ static inline void split_rows(const void *joined, char *first, char *second, int
     }
 }
 
-/* Makes floats of a multiple of eight bfloat16 values. */
-static inline void widen_bfloats(const uint16_t *bfloats, int count, float *floats) {
+static inline void widen_bfloats(const uint16_t *bfloats, int64_t count, float *floats) {
+    int64_t i = 0;
 #if defined(AVX2_ONLY)
     const vuint32 bytes = {0x0100, 0x0302, 0x0504, 0x0706, 0x0908, 0x0b0a, 0x0d0c, 0x0f0e};
     const __m256i places = (__m256i)(bytes << 16 | 0xffff); /* The place 0xff gives a zero. */
-    for (int i = 0; i < count; i += 8) {
+    for (; i < (count & -8); i += 8) {
         __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(bfloats + i)));
         _mm256_storeu_ps(floats + i, (__m256)_mm256_shuffle_epi8(twice, places));
     }
-#else
-    for (int i = 0; i < count; i++) floats[i] = bits_float((uint32_t)bfloats[i] << 16);
 #endif
+    for (; i < count; i++) floats[i] = bits_float((uint32_t)bfloats[i] << 16);
 }
 
 /* Cuts words into their lower and upper halves, in an order that `store_in_order` undoes. */

@@ -1,6 +1,6 @@
 # Declarations for widths.h.
 
-from libc.stdint cimport uint16_t, uint32_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 
 from cannops._ext.core.vectors cimport vfloat, vuint32
 
@@ -9,7 +9,7 @@ cdef extern from "widths.h" nogil:
 
     void join_rows(void* to, const char* first, const char* second)
     void split_rows(const void* joined, char* first, char* second, int piece)
-    void widen_bfloats(const uint16_t* bfloats, int count, float* floats)
+    void widen_bfloats(const uint16_t* bfloats, int64_t count, float* floats)
     void split_words(const uint32_t* words, int count, uint16_t* lower, uint16_t* upper)
     void store_in_order(const uint16_t* halves, int count, uint16_t* to)
     void narrow_words(const uint32_t* words, int count, int item, void* to)

@@ -17,9 +17,9 @@ cdef extern from *:
     enum: BYTE_LANES "VECTOR_BYTES"
     enum: SHORT_LANES "(VECTOR_BYTES / 2)"
     enum: WORD_LANES "(VECTOR_BYTES < 32 ? 8 : VECTOR_BYTES / 4)"  # At least a fractal's row.
-    enum: BYTE_HALF_LANES "WITH_HALVES(VECTOR_BYTES)"  # HALF_LANES divides this and the next.
+    # HALF_LANES divides these two. The first is for steps between bytes and float16, and no step has more.
+    enum: MAX_LANES "WITH_HALVES(VECTOR_BYTES)"
     enum: SHORT_HALF_LANES "WITH_HALVES(VECTOR_BYTES / 2)"
-    enum: MAX_LANES "WITH_HALVES(VECTOR_BYTES)"  # No step has more.
 
     # As a return type, it inlines all that the function calls, which lets loops vectorise. GCC does not look into a
     # callee that is always_inlined, so one that calls a large formula must be flattened too.

@@ -21,7 +21,7 @@ def bits_of(dtype: str) -> int:
 class Loop(NamedTuple):
     """An element-wise loop. Rows that need equal ones share them."""
 
-    part: str  # The module that has it.
+    module: str  # It is one of TILE_MODULES in levels.py.
     formula: str
     source: str  # This and the next are dtypes.
     dst: str
@@ -30,14 +30,15 @@ class Loop(NamedTuple):
     reads_dst: bool = False
     tabulated: bool = False
     on_vectors: bool = False  # The formula takes and gives vectors of floats.
-    store: str = (
-        ""  # A call that finishes the formula's floats. It has {} for them, their count, dst's Kind and dst.
-    )
+    # A conversion whose formula gives floats for narrowing.pxd to finish has these two.
+    narrowing_mode: str = ""
+    saturates: bool = False
 
     @property
     def address(self) -> tuple[str, str]:
         """The name in `kernels` of a dictionary, and this loop's key there."""
-        return f"{self.part}_loops", f"{self.source}>{self.dst} {self.operands} {self.repeats} {self.formula}"
+        key = f"{self.source}>{self.dst} {self.operands} {self.repeats} {self.formula}"
+        return f"{self.module}_loops", key
 
 
 class Reducer(NamedTuple):
@@ -60,19 +61,19 @@ def _served_by(row: Instruction, dtype: str) -> str:
 
 def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> Loop:
     operands = "ab"[: len(row.form.sources) + ("scalar" in row.form.options)]
-    part = "scalar" if repeats else "binary" if operands == "ab" else "series" if row.is_series else "unary"
+    module = "scalar" if repeats else "binary" if operands == "ab" else "series" if row.is_series else "unary"
     is_short_float = source in SHORT_FLOATS
     if is_short_float and row.on_bits:
-        return Loop(part, row.on_bits, "uint16", "uint16", operands, repeats)
+        return Loop(module, row.on_bits, "uint16", "uint16", operands, repeats)
     source, dst = _served_by(row, source), _served_by(row, dst)
     tabulated = is_short_float and row.is_series
     # Widening and narrowing take longer than memory does, so these loops get the widest vectors.
     if dst in SHORT_FLOATS and not tabulated:
-        part = "short_floats"
+        module = "short_floats"
     has_own_formula = source == dst == "float16" and bool(row.for_halves)
     formula = row.for_halves if has_own_formula else row.formula
     on_vectors = has_own_formula or row.is_series
-    return Loop(part, formula, source, dst, operands, repeats, row.form.reads_dst, tabulated, on_vectors)
+    return Loop(module, formula, source, dst, operands, repeats, row.form.reads_dst, tabulated, on_vectors)
 
 
 def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: bool) -> Loop:
@@ -86,13 +87,11 @@ def conversion_of(row: Instruction, source: str, dst: str, mode: str, saturate: 
     elif is_integer(dst) and bits_of(dst) >= 32:
         saturate = True
     kinds = ["integer" if is_integer(each) else "float" for each in (source, dst)]
-    settings = {"mode": mode.upper(), "saturate": saturate}
     target = "whole" if source == dst else kinds[1]
-    formula = row.formula.format(source=kinds[0], dst=target, **settings)
+    formula = row.formula.format(source=kinds[0], dst=target, mode=mode.upper(), saturate=saturate)
     loop = Loop(f"to_{kinds[1]}", formula, source, dst, "a", False)
     is_narrowed = (kinds[0], target) == ("float", "integer") or (dst in SHORT_FLOATS and bits_of(source) > 8)
-    store = "narrowing.store_step({{}}, {{}}, {{}}, rounding.{mode}, {saturate}, {{}})".format(**settings)
-    return loop._replace(store=store) if is_narrowed else loop
+    return loop._replace(narrowing_mode=mode.upper(), saturates=saturate) if is_narrowed else loop
 
 
 def reducer_of(row: Instruction, dtype: str) -> Reducer:

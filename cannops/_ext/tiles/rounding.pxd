@@ -1,7 +1,8 @@
 # Conversions that round the exact value once, by a mode, and then treat the range.
 #
 # `kind`, `mode` and `saturate` are constants wherever these are inlined, so their tests cost nothing. A conversion to
-# a 16-bit float, or from a float to an integer, returns a float32 for narrowing.pxd to finish.
+# a 16-bit float, or from a float to an integer, returns a float32 for narrowing.pxd to finish. The exception is
+# an 8-bit integer, which a 16-bit float holds exactly, so that it is stored like any instruction's result.
 
 from libc.math cimport INFINITY, NAN, copysignf, fabsf, floorf, rintf, truncf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t
@@ -120,15 +121,22 @@ cdef inline float bounded(float x, float largest, bint below, bint above) noexce
     return clamped(x, -largest if below else -<float>INFINITY, largest if above else <float>INFINITY)
 
 
+cdef inline bint overflows_like(Mode mode, Mode direction) noexcept nogil:
+    """Tells whether a finite number can round to the infinity that `direction`, FLOOR or CEIL, points to."""
+    return mode == direction or mode == RINT or mode == ROUND
+
+
+cdef inline float saturated_for_store(float x, Mode mode) noexcept nogil:
+    """Keeps a finite x from overflowing when the processor rounds it to float16."""
+    return unless_special(x, bounded(x, NEARLY_LARGEST_HALF, overflows_like(mode, FLOOR), overflows_like(mode, CEIL)))
+
+
 cdef inline float float_to_half(float x, Mode mode, bint saturate) noexcept nogil:
-    cdef bint never_overflows = mode == TRUNC or mode == ODD
-    cdef bint may_sink = not (never_overflows or mode == CEIL), may_rise = not (never_overflows or mode == FLOOR)
     if mode == RINT or (CANNOPS_DIRECTS_HALVES and is_directed(mode)):  # The store rounds.
-        if never_overflows or not saturate:
-            return x
-        return unless_special(x, bounded(x, NEARLY_LARGEST_HALF, may_sink, may_rise))
-    if saturate or not (may_sink and may_rise):
-        x = bounded(x, LARGEST_HALF, saturate or not may_sink, saturate or not may_rise) if is_finite(x) else x
+        return saturated_for_store(x, mode) if saturate and mode != TRUNC else x
+    cdef bint below = saturate or not overflows_like(mode, FLOOR), above = saturate or not overflows_like(mode, CEIL)
+    if (below or above) and is_finite(x):
+        x = bounded(x, LARGEST_HALF, below, above)
     return half_by(x, mode)
 
 

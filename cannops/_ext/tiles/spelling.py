@@ -5,7 +5,7 @@ from cannops._ext.tiles.loops import SHORT_FLOATS, Loop, bits_of, is_integer
 STRIP_BITS = 256  # This is FRACTAL_ROW_BYTES of core/walk.pxd.
 # The template's name for the lanes of a step, by the bits of its narrowest type.
 LANES = {8: "BYTE_LANES", 16: "SHORT_LANES", 32: "WORD_LANES", 64: "WORD_LANES"}
-LANES_WITH_HALVES = {8: "BYTE_HALF_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
+LANES_WITH_HALVES = {8: "MAX_LANES", 16: "SHORT_HALF_LANES", 32: "HALF_LANES"}
 
 
 def stored_type(dtype: str) -> str:
@@ -23,6 +23,7 @@ class Spelling:
 
     def __init__(self, loop: Loop, name: str) -> None:
         self.loop, self.name = loop, name
+        self.is_narrowed = bool(loop.narrowing_mode)
         # The dtype of each of the formula's arguments.
         self.dtypes = ({"old": loop.dst} if loop.reads_dst else {}) | dict.fromkeys(
             loop.operands, loop.source
@@ -39,7 +40,8 @@ class Spelling:
         self.parts = widest // narrowest if self.joins_rows else 1
         self.strip_length = self.parts * STRIP_BITS // widest
         self.buffers_rows = not self.takes_steps and not loop.tabulated
-        self.formula_type = self.value_type("float32" if loop.store else "uint32" if self.packs else loop.dst)
+        result = "float32" if self.is_narrowed else "uint32" if self.packs else loop.dst
+        self.formula_type = self.value_type(result)
 
     @property
     def takes_steps(self) -> bool:
@@ -51,13 +53,15 @@ class Spelling:
     def lanes(self) -> str:
         """A step fills vectors of its narrowest type."""
         dtypes = self.loop.source, self.loop.dst
-        narrowest = min(32 if each == "float16" and not self.loop.store else bits_of(each) for each in dtypes)
+        narrowest = min(
+            32 if each == "float16" and not self.is_narrowed else bits_of(each) for each in dtypes
+        )
         return (LANES_WITH_HALVES if "float16" in dtypes else LANES)[narrowest]
 
     @property
     def widens(self) -> bool:
         """The narrower side of a step goes through a local array, which the other side cannot alias."""
-        return self.source_bits < self.dst_bits and self.loop.dst != "float16" and not self.loop.store
+        return self.source_bits < self.dst_bits and self.loop.dst != "float16" and not self.is_narrowed
 
     @property
     def staged(self) -> list[str]:
@@ -73,7 +77,7 @@ class Spelling:
     @property
     def packs(self) -> bool:
         """Integers that are computed as words are packed afterwards, in fewer instructions than GCC would take."""
-        return self.source_bits == 32 and self.dst_bits < 32 and not self.loop.store
+        return self.source_bits == 32 and self.dst_bits < 32 and not self.is_narrowed
 
     @property
     def has_strip(self) -> bool:
@@ -121,7 +125,7 @@ class Spelling:
 
     def result_at(self, index: str) -> str:
         result = self._call({argument: self.read(argument, index) for argument in self.varying})
-        rounds = self.loop.dst == "bfloat16" and not self.loop.store
+        rounds = self.loop.dst == "bfloat16" and not self.is_narrowed
         return f"round_to_bfloat({result}) >> 16" if rounds else result
 
     def _call(self, elements: dict[str, str]) -> str:
