@@ -109,7 +109,10 @@ cdef inline int strip_parts(const Walk* walk) noexcept nogil:
 
 
 cdef inline int axis_of_parts(const Walk* walk) noexcept nogil:
-    """Returns the axis whose runs, each one part, can be joined into the rows of strips. 0 stands for none."""
+    """Returns the axis whose runs, each one part, can be joined into the rows of strips. 0 stands for none.
+
+    This and the next two are for a walk that joins parts and has packed runs.
+    """
     cdef int k, narrow_operand = 1 if walk.operands[1].item < walk.operands[0].item else 0
     if walk.axes[0].length * strip_parts(walk) == strip_length(walk):
         for k in range(1, walk.rank):

@@ -15,6 +15,7 @@ cdef struct Worker:  # A thread at work on a job.
     bint watches_signals
     int64_t* stopped  # The job's threads share this flag, which is set when a signal handler raises.
     int64_t unwatched  # It has done so many elements since it last read the clock.
+    int spent_shares  # It has found no task left in so many shares of the job.
 
 ctypedef void (*Task)(void* job, int64_t index, Worker* worker) noexcept nogil
 

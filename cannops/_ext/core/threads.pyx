@@ -52,7 +52,7 @@ cdef struct Region:  # One call of share_out.
     bint watches_signals
     int shares  # The tasks are cut into so many runs, one for each thread.
     # Threads share these.
-    int64_t* claims  # Each share has been asked for so many tasks.
+    int64_t* next_tasks  # Each share has one.
     int64_t helping  # The threads, the caller aside, that may be inside a task.
     int64_t stopped
 
@@ -158,34 +158,36 @@ cdef void watch_signals(Worker* worker) noexcept nogil:
     leave_ieee_mode(&kernel_mode)
 
 
-cdef int64_t claim_task(Region* region, int member) noexcept nogil:
-    """Returns the next task of the member's own share, or else of another's. -1 says that none is left.
+cdef inline int64_t share_start(const Region* region, int share) noexcept nogil:
+    return part_start(region.count, region.shares, share)
 
-    So a core gets the same memory in each call, ours or PyTorch's, and yet a slow thread holds no other up.
+
+cdef int open_share(Region* region, Worker* worker) noexcept nogil:
+    """Returns the worker's own share while it has tasks left, then each other one in turn, and at last -1.
+
+    So a core tends to get the same memory in each call, and yet a slow thread holds no other up.
     """
-    cdef int64_t first, length, place
-    cdef int turn, share
-    for turn in range(region.shares):
-        share = (member + turn) % region.shares
-        first = part_start(region.count, region.shares, share)
-        length = part_start(region.count, region.shares, share + 1) - first
-        if shared_load(&region.claims[share]) < length:
-            place = shared_add(&region.claims[share], 1)
-            if place < length:
-                return first + place
+    cdef int share
+    while worker.spent_shares < region.shares:
+        share = (worker.index + worker.spent_shares) % region.shares
+        if shared_load(&region.next_tasks[share]) < share_start(region, share + 1):
+            return share
+        worker.spent_shares += 1
     return -1
 
 
 cdef bint take_task(Region* region, Worker* worker) noexcept nogil:
-    """Runs the next task. Returns whether there may be another."""
+    """Runs the next task, unless another thread claims it first. Returns whether there may be another."""
     cdef FloatMode host_mode
-    cdef int64_t index = claim_task(region, worker.index)
-    if index < 0:
+    cdef int share = open_share(region, worker)
+    if share < 0:
         return False
-    enter_ieee_mode(&host_mode)
-    region.task(region.job, index, worker)
-    leave_ieee_mode(&host_mode)
-    return (region.shares > 1 or index + 1 < region.count) and not should_stop(worker, WATCHED_WORK)
+    cdef int64_t index = shared_add(&region.next_tasks[share], 1)
+    if index < share_start(region, share + 1):
+        enter_ieee_mode(&host_mode)
+        region.task(region.job, index, worker)
+        leave_ieee_mode(&host_mode)
+    return open_share(region, worker) >= 0 and not should_stop(worker, WATCHED_WORK)
 
 
 cdef void wait_for_helpers(Region* region, Worker* caller) noexcept nogil:
@@ -202,7 +204,7 @@ cdef void wait_for_helpers(Region* region, Worker* caller) noexcept nogil:
 
 cdef void serve(Region* region, Pool* pool, int index, bint is_opener) noexcept nogil:
     """Does the part of team member `index`. The caller is member 0, and those beyond the job's threads do nothing."""
-    cdef Worker worker = Worker(index, index == 0 and region.watches_signals, &region.stopped, 0)
+    cdef Worker worker = Worker(index, index == 0 and region.watches_signals, &region.stopped, 0, 0)
     if not is_opener and not pthread_getspecific(membership):
         pthread_setspecific(membership, pool)
         shared_add(&pool.alive, 1)
@@ -290,11 +292,12 @@ cdef int share_out(Task task, void* job, int64_t count, int threads, bint interr
     cdef bint on_main = pthread_self() == main_thread
     cdef int team = allowed_threads() if threads > 1 and count > 1 else 1
     cdef bint wants_help = team > 1
-    cdef int shares = threads if wants_help else 1
-    cdef int64_t claims[MAX_THREADS]
-    cdef Region region = Region(task, job, count, threads, interruptible and on_main, shares, &claims[0], 0, False)
-    cdef Worker caller = Worker(0, region.watches_signals, &region.stopped, 0)
-    memset(claims, 0, shares * sizeof(int64_t))
+    cdef int share, shares = threads if wants_help else 1
+    cdef int64_t next_tasks[MAX_THREADS]
+    cdef Region region = Region(task, job, count, threads, interruptible and on_main, shares, &next_tasks[0], 0, False)
+    cdef Worker caller = Worker(0, region.watches_signals, &region.stopped, 0, 0)
+    for share in range(shares):
+        next_tasks[share] = share_start(&region, share)
     if wants_help and on_main and can_open_main_pool(team):
         main_pool.taken = True
         open_team(&region, &main_pool, team, 0)

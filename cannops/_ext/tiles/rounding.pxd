@@ -1,8 +1,8 @@
 # Conversions that round the exact value once, by a mode, and then treat the range.
 #
 # `kind`, `mode` and `saturate` are constants wherever these are inlined, so their tests cost nothing. A conversion to
-# a 16-bit float, or from a float to an integer, returns a float32 for narrowing.pxd to finish. The exception is
-# an 8-bit integer, which a 16-bit float holds exactly, so that it is stored like any instruction's result.
+# a 16-bit float, or from a float to an integer, returns a float32 for narrowing.pxd to finish. Only one from
+# an 8-bit integer, which a 16-bit float holds exactly, is stored like any other instruction's result.
 
 from libc.math cimport INFINITY, NAN, copysignf, fabsf, floorf, rintf, truncf
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint32_t, uint64_t

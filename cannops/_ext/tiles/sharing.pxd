@@ -14,5 +14,5 @@ cdef inline bint fits_own_caches(int64_t size, int threads) noexcept nogil:
 
 
 cdef inline int tile_tasks_per_thread(int64_t size, int threads) noexcept nogil:
-    """Where caches hold the work, it is too brief to repay moving some to a thread that is early."""
+    """Work that the cores' own caches hold gets one task a thread, so that none of it moves to another core."""
     return 1 if fits_own_caches(size, threads) else TASKS_PER_THREAD
