@@ -50,7 +50,14 @@ static inline void split_rows(const void *joined, char *first, char *second, int
 
 static inline void widen_bfloats(const uint16_t *bfloats, int64_t count, float *floats) {
     int64_t i = 0;
-#if defined(AVX2_ONLY)
+#if defined(__AVX512BW__)
+    const vuint32 places = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    const __mmask32 upper_halves = 0xaaaaaaaa;
+    for (; i < (count & -16); i += 16) {
+        __m512i loaded = _mm512_castsi256_si512(_mm256_loadu_si256((const __m256i *)(bfloats + i)));
+        _mm512_storeu_si512(floats + i, _mm512_maskz_permutexvar_epi16(upper_halves, (__m512i)(places << 16), loaded));
+    }
+#elif defined(AVX2_ONLY)
     const vuint32 bytes = {0x0100, 0x0302, 0x0504, 0x0706, 0x0908, 0x0b0a, 0x0d0c, 0x0f0e};
     const __m256i places = (__m256i)(bytes << 16 | 0xffff); /* The place 0xff gives a zero. */
     for (; i < (count & -8); i += 8) {
@@ -138,6 +145,10 @@ static inline void pair_words(vuint32 lower, vuint32 upper, void *to) {
 static inline vuint32 saturated_integers(vuint32 integers, vfloat a) {
 #if defined(__aarch64__)
     return integers;
+#elif defined(__AVX512BW__)
+    __m512i numbers = _mm512_maskz_mov_epi32(_mm512_cmp_ps_mask(a, a, _CMP_ORD_Q), (__m512i)integers);
+    __mmask16 is_beyond = _mm512_cmp_ps_mask(a, _mm512_set1_ps(0x1p31f), _CMP_GE_OQ);
+    return (vuint32)_mm512_mask_mov_epi32(numbers, is_beyond, _mm512_set1_epi32(INT32_MAX));
 #else
     return (integers ^ floats_reach(a, 0x1p31f)) & (vuint32)(a == a);
 #endif
