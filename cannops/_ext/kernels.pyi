@@ -12,7 +12,7 @@ ISA: str
 binary_loops: dict[str, object]
 scalar_loops: dict[str, object]
 unary_loops: dict[str, object]
-series_loops: dict[str, object]
+slow_loops: dict[str, object]
 short_floats_loops: dict[str, object]
 to_float_loops: dict[str, object]
 to_integer_loops: dict[str, object]

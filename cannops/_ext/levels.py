@@ -29,8 +29,8 @@ LEVELS = (
             "gcd",
             "reductions",
             "sigmoid",
-            "tiles.series",
             "tiles.short_floats",
+            "tiles.slow",
             "tiles.to_float",
             "tiles.to_integer",
         ),
@@ -39,7 +39,7 @@ LEVELS = (
 
 # Each is a folder whose kernels.pyx, or Tempita template kernels.pyx.tp, is built once for each level.
 # FOLDER.NAME is one of several modules that a template makes, which build in parallel.
-TILE_MODULES = ("binary", "scalar", "unary", "series", "short_floats", "to_float", "to_integer")
+TILE_MODULES = ("binary", "scalar", "unary", "slow", "short_floats", "to_float", "to_integer")
 FAMILIES = (
     *("bincount", "extremes", "gcd", "hits", "nibbles", "reductions", "sigmoid"),
     *(f"tiles.{module}" for module in TILE_MODULES),

@@ -16,7 +16,7 @@ from cannops._ext.tiles.instructions import BY_NAME, ROUNDING_MODES
 from oracles import BFLOAT16, assert_same, converted, numbers, random_bits, rounded
 from tile_checks import check, result_of, tile_of
 
-FAMILY = "tiles.series"
+FAMILY = "tiles.slow"
 pytestmark = pytest.mark.usefixtures("isa")
 HALF, SINGLE = np.dtype("f2"), np.dtype("f4")
 PATTERNS = np.arange(2**16, dtype="u2")

@@ -13,7 +13,7 @@ from cannops._ext.tiles.instructions import BY_NAME, INSTRUCTIONS
 from oracles import FLOATS, INTEGERS, assert_same, awkward_views, peak_bytes, vectors
 from tile_checks import FORMATS, ORDERS, check, places, sample_call, tile_of
 
-FAMILY = "tiles.series"
+FAMILY = "tiles.slow"
 each_row = pytest.mark.parametrize("row", INSTRUCTIONS, ids=BY_NAME)
 
 

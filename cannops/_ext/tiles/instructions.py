@@ -28,8 +28,8 @@ class Instruction(NamedTuple):
     divides: bool = False  # The last operand is a divisor, so an integer one must not be zero.
     on_bits: str = ""  # A quicker formula for the bits of 16-bit floats.
     for_halves: str = ""  # The formula for float16, on whole vectors of floats. It may call vectors.pxd.
-    # The formula is one of series.pxd, on whole vectors. It gets the widest, and 16-bit floats read a table of it.
-    is_series: bool = False
+    is_slow: bool = False  # The formula takes longer than memory does, so it gets the widest vectors.
+    is_series: bool = False  # It is one of series.pxd, on whole vectors. 16-bit floats read a table of it.
     start: str = ""  # What a reduction starts from: "zero", or the "least" or "greatest" value.
 
     @property
@@ -79,6 +79,7 @@ _div = partial(
     reference=references.quotient,
     torch="div(a, b, rounding_mode=None if out.is_floating_point() else 'trunc', out=out)",
     divides=True,
+    is_slow=True,
 )
 _max = partial(
     Instruction,
@@ -163,6 +164,7 @@ INSTRUCTIONS = (
         lambda a: np.exp(wide(a)),
         "exp(a, out=out)",
         ulps=1,
+        is_slow=True,
         is_series=True,
     ),
     Instruction(
@@ -173,9 +175,18 @@ INSTRUCTIONS = (
         lambda a: np.log(wide(a)),
         "log(a, out=out)",
         ulps=1,
+        is_slow=True,
         is_series=True,
     ),
-    Instruction("tsqrt", UNARY, FLOATS, "formulas.sqrt(a)", lambda a: np.sqrt(wide(a)), "sqrt(a, out=out)"),
+    Instruction(
+        "tsqrt",
+        UNARY,
+        FLOATS,
+        "formulas.sqrt(a)",
+        lambda a: np.sqrt(wide(a)),
+        "sqrt(a, out=out)",
+        is_slow=True,
+    ),
     Instruction(
         "trsqrt",
         UNARY,
@@ -184,6 +195,7 @@ INSTRUCTIONS = (
         lambda a: 1 / np.sqrt(wide(a)),
         "rsqrt(a, out=out)",
         ulps=1,
+        is_slow=True,
     ),
     Instruction(
         "trecip",
@@ -193,6 +205,7 @@ INSTRUCTIONS = (
         lambda a: references.quotient(np.ones_like(a), a),
         "reciprocal(a, out=out) if a.is_floating_point() else div(1, a, rounding_mode='trunc', out=out)",
         divides=True,
+        is_slow=True,
     ),
     Instruction(
         "tcvt",

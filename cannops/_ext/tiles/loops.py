@@ -61,7 +61,7 @@ def _served_by(row: Instruction, dtype: str) -> str:
 
 def loop_of(row: Instruction, source: str, dst: str, repeats: bool = False) -> Loop:
     operands = "ab"[: len(row.form.sources) + ("scalar" in row.form.options)]
-    module = "scalar" if repeats else "binary" if operands == "ab" else "series" if row.is_series else "unary"
+    module = "slow" if row.is_slow else "scalar" if repeats else "binary" if operands == "ab" else "unary"
     is_short_float = source in SHORT_FLOATS
     if is_short_float and row.on_bits:
         return Loop(module, row.on_bits, "uint16", "uint16", operands, repeats)
