@@ -52,7 +52,9 @@ def setting(info: dict[str, Any], peers: dict[str, str]) -> str:
 def figure(value: float | None, unit: str = "") -> str:
     if value is None:
         return ""
-    return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:#.2g}") + unit
+    if value < 1:
+        return f"{min(value, 0.99):#.2g}{unit}"  # A narrow loss must not be rounded up to a tie.
+    return (f"{value:,.0f}" if value >= 100 else f"{value:#.3g}") + unit
 
 
 def import_line(seconds: float) -> str:
