@@ -41,6 +41,7 @@ def workload(rng, n):
         lambda: cannops.bincount(values, tiny, out=tiny[:300].copy(), accumulate=True, precise=True),
         lambda: cannops.to_nz(ints),
         *(lambda t=t: cannops.tadd(cannops.Tile(t.layout), t, t).data for t in tiles),
+        lambda: cannops.tadd(cannops.Tile.from_array(tiny.reshape(-1, 64).copy()), tiles[0], tiles[0]).data,
         *(lambda t=t: pto.tmuls(cannops.Tile(t.layout), t, 1e-3 / 3).data for t in tiles),
         *(lambda t=t: pto.texpands(cannops.Tile(t.layout), 1e-40).data for t in tiles),
         *(lambda t=t: pto.tlog(cannops.Tile(t.layout), t).data for t in tiles[::2]),
@@ -134,14 +135,15 @@ FLUSH_AND_ROUND_UP = {
 }
 
 
-def test_the_hosts_floating_point_mode_changes_nothing(isa, rng, tmp_path):
+@pytest.mark.parametrize("n", [2**11, 2**16], ids=["brief", "shared-out"])
+def test_the_hosts_floating_point_mode_changes_nothing(isa, rng, tmp_path, n):
     get, put, bits = FLUSH_AND_ROUND_UP[platform.machine()]
     source = f"unsigned long get(void) {{ return {get}; }} void put(unsigned long mode) {{ {put}; }}"
     compiler = os.environ.get("CC", "cc").split()
     run_tool([*compiler, "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "mode.so"], input=source)
     mode = ctypes.CDLL(str(tmp_path / "mode.so"))
-    tails, smallest = np.linspace(-104, -80, 2**16, dtype="f4"), np.uint32([1]).view("f4")
-    calls = [*workload(rng, 2**16), lambda: cannops.sigmoid(tails)]
+    tails, smallest = np.linspace(-104, -80, n, dtype="f4"), np.uint32([1]).view("f4")
+    calls = [*workload(rng, n), lambda: cannops.sigmoid(tails)]
     expected, usual = results_of(calls), mode.get()
     mode.put(usual | bits)
     try:

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t
 
-from cannops._ext.core.machine cimport shared_load
+from cannops._ext.core.machine cimport FloatMode, enter_ieee_mode, leave_ieee_mode, shared_load
 
 cdef enum:
     MAX_THREADS = 1024
@@ -22,6 +22,22 @@ ctypedef void (*Task)(void* job, int64_t index, Worker* worker) noexcept nogil
 cdef int team_size(int64_t work, int64_t grain) noexcept nogil
 cdef int share_out(Task task, void* job, int64_t count, int threads, bint interruptible) except -1 nogil
 cdef void watch_signals(Worker* worker) noexcept nogil
+
+
+cdef inline int run_tasks(Task task, void* job, int64_t count, int threads, int64_t work,
+                          bint interruptible=True) except -1:
+    """Runs tasks of `work` elements in all, for a caller that holds the GIL. Brief work is done on the spot."""
+    if work > BRIEF_WORK or threads > 1:
+        with nogil:
+            return share_out(task, job, count, threads, interruptible)
+    cdef int64_t index, stopped = False
+    cdef Worker caller = Worker(0, False, &stopped, 0, 0)
+    cdef FloatMode host_mode
+    enter_ieee_mode(&host_mode)
+    for index in range(count):
+        task(job, index, &caller)
+    leave_ieee_mode(&host_mode)
+    return 0
 
 
 cdef inline bint should_stop(Worker* worker, int64_t work) noexcept nogil:

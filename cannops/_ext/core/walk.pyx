@@ -21,7 +21,7 @@ from cannops._ext.core.machine cimport (
 from cannops._ext.core.numbers cimport ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
 from cannops._ext.core.strided cimport BLOCK_BYTES, MAX_BLOCK_AXES, CopyAxis, copy_block, swap_bytes
-from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Worker, share_out, should_stop, team_size
+from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Worker, run_tasks, should_stop, team_size
 
 cnp.import_array()
 
@@ -341,7 +341,8 @@ cdef int run_spare_parts(Walk* walk, int axis, int threads) except -1:
 cdef int run_walk(Walk* walk, int threads) except -1:
     """Visits every element once, in any order. Uses the walk up. Other Python threads may run meanwhile."""
     cdef int k, axis
-    if walk_length(walk) == 0:
+    cdef int64_t elements = walk_length(walk)
+    if elements == 0:
         return 0
     for k in range(walk.operand_count, MAX_OPERANDS):
         walk.operands[k].item = 0
@@ -362,9 +363,7 @@ cdef int run_walk(Walk* walk, int threads) except -1:
     for k in range(walk.rank):
         walk.blocks *= ceil_div(walk.axes[k].length, walk.axes[k].extent)
     walk.tasks = 1 if threads == 1 else min(walk.blocks, <int64_t>threads * walk.tasks_per_thread)
-    with nogil:
-        share_out(walk_task, walk, walk.tasks, threads, walk.interruptible)
-    return 0
+    return run_tasks(walk_task, walk, walk.tasks, threads, elements, walk.interruptible)
 
 
 cpdef copy_array(cnp.ndarray target, cnp.ndarray source):

@@ -16,7 +16,7 @@ from cannops._ext.bincount.strategies cimport SMALL_SCRATCH, SmallScratch, scrat
 from cannops._ext.core.machine cimport CACHE_LINE, CANNOPS_COMPILED_ISA
 from cannops._ext.core.numbers cimport BF16, F16, is_integer, part_start
 from cannops._ext.core.operands cimport Operand, operand_of, size_of
-from cannops._ext.core.threads cimport BRIEF_WORK, TASKS_PER_THREAD, Task, share_out, team_size
+from cannops._ext.core.threads cimport TASKS_PER_THREAD, run_tasks, team_size
 from cannops._ext.core.walk cimport MAX_AXES
 from cannops._ext.hits.journal cimport (
     Journal, add_strip_with_journal, add_with_journal, has_float_weights, places_repeat, take_back,
@@ -38,14 +38,6 @@ cdef enum:
     ALL_SPARE_BYTES = 1 << 24  # and those of all threads have no more together.
 
 cdef Tuning DEFAULT_TUNING = Tuning()
-
-
-cdef int run_tasks(Task task, void* context, int64_t tasks, int threads, int64_t work,
-                   bint interruptible=True) except -1:
-    if work <= BRIEF_WORK:
-        return share_out(task, context, tasks, threads, interruptible)
-    with nogil:
-        return share_out(task, context, tasks, threads, interruptible)
 
 
 cdef int64_t tasks_for(int threads) noexcept:

@@ -16,7 +16,7 @@ from cannops._ext.core.machine cimport CACHE_LINE
 from cannops._ext.core.numbers cimport bit_length, ceil_div, part_start
 from cannops._ext.core.operands cimport Operand, operand_of
 from cannops._ext.core.strided cimport CopyAxis, copy_row, swap_bytes
-from cannops._ext.core.threads cimport Worker, share_out, should_stop, team_size
+from cannops._ext.core.threads cimport Worker, run_tasks, should_stop, team_size
 from cannops._ext.reductions.reducer cimport Reducer, Span
 from cannops._ext.tiles.sharing cimport TILE_GRAIN_BYTES, tile_tasks_per_thread
 
@@ -228,8 +228,7 @@ cdef int reduce_tiles(const Reducer* reducer, cnp.ndarray out, cnp.ndarray tiles
     if posix_memalign(<void**>&job.scratch, CACHE_LINE, 2 * threads * job.scratch_bytes):
         raise MemoryError(f"cannot allocate {2 * threads * job.scratch_bytes:,} bytes for a reduction's totals")
     try:
-        with nogil:
-            share_out(reduce_blocks, &job, job.tasks, threads, True)
+        run_tasks(reduce_blocks, &job, job.tasks, threads, results * reduced.length)
     finally:
         free(job.scratch)
     return 0
